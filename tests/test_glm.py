@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -10,7 +12,7 @@ from sc_mxtest._core.models.design import Design, Whitening
 from sc_mxtest._core.models.dispersion import estimate_dispersion
 from sc_mxtest._core.models.families import FAMILIES as BY_NAME
 from sc_mxtest._core.models.glm import fit_coefficients, fit_glm, fitted_means
-from sc_mxtest._core.models.thinning import thinned
+from sc_mxtest._core.models.thinning import thinned, thinning_steps
 
 FAMILIES = ["bernoulli", "poisson", "negative_binomial"]
 
@@ -126,10 +128,12 @@ def test_a_sample_of_the_zeros_gives_nearly_the_whole_fit(level):
     design = Design(rng.normal(size=(2, len(strata))).astype("f4"), strata, 5)
     mean = level * np.exp(0.5 * design.columns[0] + 0.1 * (strata - 2))
     y = rng.poisson(mean * rng.gamma(0.05, 20, len(mean))).astype("f4")
-    rows, sample = thinned(y, y.sum(), design)
-    assert len(rows) < len(y) / 3
+    [step] = thinning_steps(y.sum(keepdims=True), design)
+    kept, columns, runs = thinned(y, design.columns, design.runs, design.unusual, step)
+    sample = replace(design, columns=columns, strata=design.strata[: len(kept)], known_runs=runs)
+    assert len(kept) < len(y) / 3
     whole, dispersion = fit_coefficients(y, design, family)
-    found, found_dispersion = fit_coefficients(y[rows], sample, family)
+    found, found_dispersion = fit_coefficients(kept, sample, family)
     errors = np.sqrt(np.array([5] * 5 + [1] * 2) / y.sum())
     assert np.abs((found - whole) / errors).max() < 0.7
     assert found_dispersion == pytest.approx(dispersion, rel=0.1)

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import xlogy
 
-from .._core.kernels import kernel, thread_map
+from .._core.kernels import kernel, lean_kernel, thread_map
+from .._core.kernels.simd import SIMD_WIDTH, prefetch
 from .._core.kernels.types import Float32Array, IntArray
+from .._core.models.design import Design
 from .._core.models.families import Floats
 
 _LEAST_CORRELATION = 0.01  # Below it, even a z of 30 passes on only 0.3.
@@ -21,6 +23,7 @@ _MATTERS = 0.3  # The least z that it must pass on.
 _NOTABLE = 1.5  # A pair that is under this z with and without its companions stays as it is.
 INSEPARABLE = 0.9  # From this correlation on, the stronger target need not be the one that acts.
 _TARGETS_PER_TASK = 128
+_AHEAD = 8  # Cells that are counted in about the time that memory takes to answer.
 
 
 @dataclass(frozen=True)
@@ -37,9 +40,25 @@ def _count_shared(
     edges: IntArray, cells: IntArray, pointers: IntArray, others: IntArray, out: Float32Array
 ) -> None:
     for target in range(len(out)):
-        for cell in cells[edges[target] : edges[target + 1]]:
+        for entry in range(edges[target], edges[target + 1]):
+            prefetch(pointers, cells[min(entry + 2 * _AHEAD, len(cells) - 1)])
+            coming, cell = pointers[cells[min(entry + _AHEAD, len(cells) - 1)]], cells[entry]
+            for line in range(3):
+                prefetch(others, coming + line * SIMD_WIDTH)
             for other in others[pointers[cell] : pointers[cell + 1]]:
                 out[target, np.uint32(other)] += 1
+
+
+@lean_kernel
+def _add_by_design(
+    edges: IntArray, cells: IntArray, strata: IntArray, z: Float32Array, out: Floats
+) -> None:
+    for target in range(len(out)):
+        slopes = out[target, out.shape[1] - z.shape[1] :]
+        for cell in cells[edges[target] : edges[target + 1]]:
+            out[target, strata[cell]] += 1
+            for j in range(z.shape[1]):
+                slopes[j] += z[cell, j]
 
 
 def _unshared(sizes: Floats, n_cells: int, has_controls: bool) -> Floats:
@@ -47,7 +66,19 @@ def _unshared(sizes: Floats, n_cells: int, has_controls: bool) -> Floats:
     return np.maximum(sizes if has_controls else sizes * (1 - sizes / n_cells), 1e-9)
 
 
+def _along_design(cells: sparse.csc_array, design: Design) -> Floats:
+    """Each set of cells in an orthonormal basis of the design.
+
+    The product of two is the number of cells that the design leads them to share.
+    """
+    sizes = np.maximum(np.bincount(design.strata, minlength=design.n_strata), 1)
+    out = np.zeros((cells.shape[1], design.n_strata + len(design.columns)))
+    _add_by_design(cells.indptr, cells.indices, design.strata, design.columns.T.copy(), out)
+    return out / np.sqrt(np.append(sizes, [len(design)] * len(design.columns)))
+
+
 def find_companions(
+    design: Design,
     treated: sparse.csc_array,
     others: sparse.csc_array,
     names: pd.Index,
@@ -58,6 +89,7 @@ def find_companions(
 ) -> Companions | None:
     """The columns of `others` that co-occur with those of `treated`, but for each one's `own`.
 
+    Sharing cells through batch or depth passes nothing on, since the design adjusts for those.
     Control cells carry no target, so against them every shared cell is beyond chance. What the
     `ignored` cells share does not count.
     """
@@ -71,19 +103,23 @@ def find_companions(
     # Cells with many targets make all targets share more.
     crowding = max(n_cells * (load @ (load - 1)) / load.sum() ** 2, 1)
 
+    if not has_controls:
+        ours = _along_design(treated, design)
+        theirs = ours if others is treated else _along_design(others, design)
+
     def strongest(start: int) -> sparse.csr_array:
         edges = treated.indptr[start : start + _TARGETS_PER_TASK + 1]
         shared = np.zeros((len(edges) - 1, len(other_sizes)), np.float32)
         _count_shared(edges, treated.indices, by_cell.indptr, by_cell.indices, shared)
         shared[own[start : start + len(shared)].nonzero()] = 0
-        expected = np.outer(
-            sizes[start:][: len(shared)], other_sizes * (not has_controls) / n_cells
-        )
-        row, column = np.nonzero(shared > crowding * expected + 2 * np.sqrt(expected))
-        seen, expected = shared[row, column].astype(float), expected[row, column]
-        deviance = 2 * (
-            xlogy(seen, seen / (crowding * expected + 1e-300)) - seen + crowding * expected
-        )
+        share = crowding * (not has_controls) / n_cells
+        chance = np.outer(sizes[start:][: len(shared)], other_sizes * share)
+        row, column = np.nonzero(shared > chance + 3 * np.sqrt(chance))
+        seen, expected = shared[row, column].astype(float), np.zeros(len(row))
+        if not has_controls:
+            expected = np.maximum(np.vecdot(ours[start + row], theirs[column]), 0)
+        chance = np.maximum(chance[row, column], expected)
+        deviance = 2 * (xlogy(seen, seen / (chance + 1e-300)) - seen + chance)
         spreads = (
             _unshared(n, n_cells, has_controls) for n in (sizes[start + row], other_sizes[column])
         )

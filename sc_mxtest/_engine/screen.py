@@ -176,14 +176,21 @@ class Screen:
         self, target: int, treated: sparse.csc_array | None = None
     ) -> tuple[NDArray[np.intp], Float32Array, NDArray[np.intp]]:
         """The cells of a target's test, their x, and where among them its `treated` ones are."""
-        treated = self.treated if treated is None else treated
+        cells, x, places = self.x_of(target, self.treated if treated is None else treated)
+        rows = np.arange(self.n_reference)
+        return np.append(rows, cells) if self.has_controls else rows, x, places
+
+    def x_of(
+        self, target: int, treated: sparse.csc_array
+    ) -> tuple[NDArray[np.intp], Float32Array, NDArray[np.intp]]:
+        """A target's `treated` cells, the x of its test, and where in that they are."""
         entries = slice(*treated.indptr[target : target + 2])
-        rows, places = np.arange(self.n_reference), treated.indices[entries]
+        places = cells = treated.indices[entries]
         if self.has_controls:
-            rows, places = np.append(rows, places), self.n_reference + np.arange(len(places))
-        x = np.zeros(len(rows), np.float32)
+            places = self.n_reference + np.arange(len(cells))
+        x = np.zeros(self.n_reference + len(cells) * self.has_controls, np.float32)
         x[places] = treated.data[entries]
-        return rows, x, places
+        return cells, x, places
 
     def inputs(self) -> tuple[Any, ...]:
         """All but the counts, as plain values that are equal wherever results will be."""

@@ -11,7 +11,15 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .._errors import InputError, listing, shortened, suggestion
-from .library import binary, check_controls, guide_matrix, in_memory, one_hot, read_library
+from .library import (
+    binary,
+    check_controls,
+    guide_matrix,
+    in_memory,
+    one_hot,
+    read_library,
+    with_narrow_indices,
+)
 from .vocabulary import find_controls, target_names
 
 # A low-MOI screen has a few doublets: up to this share of its perturbed cells.
@@ -46,7 +54,9 @@ class Assignment:
     notes: tuple[str, ...] = ()
 
     def take(self, rows: NDArray[np.intp]) -> "Assignment":
-        treated = self.treated.tocsr()[rows].tocsc()
+        treated = with_narrow_indices(self.treated)
+        if not np.array_equal(rows, np.arange(treated.shape[0])):
+            treated = treated.tocsr()[rows].tocsc()
         return replace(
             self, treated=treated, controls=self.controls[rows], labelled=self.labelled[rows]
         )
@@ -237,7 +247,9 @@ def _from_guide_calls(adata: AnnData, controls: list[str]) -> Assignment:
     library = read_library(adata, controls)
     calls = guide_matrix(adata, "guide_calls")
     high_moi = adata.uns["assignment"]["moi"] == "high"
-    labelled = (library.perturbations_per_cell(calls) == 1) | high_moi
+    labelled = (
+        np.ones(adata.n_obs, bool) if high_moi else library.perturbations_per_cell(calls) == 1
+    )
     notes = []
     if not labelled.all():
         empty = np.sum(np.diff(calls.indptr) == 0)
@@ -245,7 +257,7 @@ def _from_guide_calls(adata: AnnData, controls: list[str]) -> Assignment:
             f"Left out {empty:,} cells with no guide assigned, and "
             f"{np.sum(~labelled) - empty:,} with guides for several targets."
         )
-    calls = binary(calls.multiply(labelled[:, None]))
+    calls = binary(calls if high_moi else calls.multiply(labelled[:, None]))
     treated = binary(calls @ library.membership)
     if not treated.nnz:
         raise InputError(

@@ -29,10 +29,13 @@ def level_codes(values: pd.Series) -> Codes:
 
 def _cells_by_label(codes: Codes, assignment: Assignment) -> sparse.csr_array:
     """Levels × (the controls, then each target). Missing values are the first level."""
-    labels = sparse.hstack(
-        [sparse.csc_array(assignment.controls[:, None]), binary(assignment.treated)]
+    levels, treated = one_hot(codes + 1), assignment.treated.T
+    carried = sparse.csr_array(
+        (np.ones(treated.nnz, np.float32), treated.indices, treated.indptr), treated.shape
     )
-    return sparse.csr_array(one_hot(codes + 1).T @ labels)
+    return sparse.vstack(
+        [sparse.csr_array(assignment.controls[None] @ levels), carried @ levels]
+    ).T.tocsr()
 
 
 def is_nested_in_targets(codes: Codes, assignment: Assignment, control_group: str) -> bool:
@@ -130,7 +133,7 @@ def _of_guides(
         return None
     # In the order of their names, so that the order of the cells changes nothing.
     order = np.argsort(np.asarray(single.names, str), kind="stable")
-    guides, membership = binary(single.cells[:, order].tocsr()[rows]), single.membership[order]
+    guides, membership = binary(single.cells.tocsr()[rows][:, order]), single.membership[order]
     target = np.where(single.is_control[order], CONTROLS, membership.argmax(axis=1) + 1)
     load = np.diff(guides.indptr)
     if everyone.high_moi:

@@ -47,9 +47,17 @@ class Library:
         return np.maximum(binary(calls @ alike) @ targeting, np.diff(calls.indptr) > 0)
 
 
+def with_narrow_indices(matrix: Any) -> Any:
+    """A CSR or CSC `matrix` with 32-bit indices if they fit: half the memory, and one type less
+    to compile for."""
+    kind = np.int32 if max(matrix.nnz, *matrix.shape) < 2**31 else np.int64
+    indices, pointers = (part.astype(kind, copy=False) for part in (matrix.indices, matrix.indptr))
+    return type(matrix)((matrix.data, indices, pointers), matrix.shape)
+
+
 def binary(matrix: Any) -> sparse.csr_array:
     """Float32 ones where `matrix` is not zero, with sorted indices."""
-    ones = sparse.csr_array(matrix != 0, dtype=np.float32)
+    ones = with_narrow_indices(sparse.csr_array(matrix != 0, dtype=np.float32))
     ones.sort_indices()
     return ones
 
@@ -57,7 +65,9 @@ def binary(matrix: Any) -> sparse.csr_array:
 def one_hot(codes: NDArray[np.integer], width: int | None = None) -> sparse.csr_array:
     """A row for each code, with a one in that code's column."""
     parts = np.ones(len(codes), np.float32), codes, np.arange(len(codes) + 1)
-    return sparse.csr_array(parts, shape=None if width is None else (len(codes), width))
+    return with_narrow_indices(
+        sparse.csr_array(parts, None if width is None else (len(codes), width))
+    )
 
 
 def check_controls(controls: Sequence[str], present: pd.Index, where: str) -> None:

@@ -88,5 +88,5 @@ def _companions(selection: Selection, screen: Screen, arguments: Arguments) -> C
         clonal = np.append(clusters.group == CLONES, False)[clusters.of_cell]
     layout = own[selection.targets], screen.has_controls, clonal
     return find_companions(
-        screen.treated, others.treated, others.targets, *layout, arguments.n_jobs
+        screen.design, screen.treated, others.treated, others.targets, *layout, arguments.n_jobs
     )

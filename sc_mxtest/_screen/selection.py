@@ -12,7 +12,7 @@ from scipy import sparse
 from .._arguments import Arguments
 from .._engine.clusters import Clusters
 from .._engine.probe import genes_to_probe
-from .._engine.screen import Pairs, Size
+from .._engine.screen import Pairs, Size, entry_targets
 from .._errors import InputError
 from .assignment import (
     Assignment,
@@ -134,10 +134,15 @@ class Selection:
         return replace(self, accounting=accounting)._take(np.flatnonzero(usable)).in_order()
 
     def in_order(self) -> Self:
-        """The reference cells first, by stratum and then by key, however they were stored."""
-        group = ~self.is_reference * self.covariates.n_strata + self.covariates.strata
-        order = group.astype(np.uint64) << np.uint64(48) | self.cells >> np.uint64(16)
-        return self._take(np.argsort(order, kind="stable"))
+        """The reference cells first, by stratum and then by key, however they were stored.
+
+        Within a stratum, the other cells of a target lie together, which keeps them in the cache.
+        """
+        treated, others = self.assignment.treated, ~self.is_reference
+        group = (others * self.covariates.n_strata + self.covariates.strata) * treated.shape[1]
+        if others.any():
+            group[treated.indices] += entry_targets(treated) * others[treated.indices]
+        return self._take(np.lexsort((self.cells, group)))
 
     def _take(self, order: NDArray[np.intp]) -> Self:
         return replace(

@@ -6,6 +6,7 @@ Offsets count from the start of a C-contiguous float32 array, and are not checke
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,8 @@ from .compiler import kernel
 from .types import Float32Array
 
 SIMD_WIDTH = 16
-_MARGIN = 4 * SIMD_WIDTH  # The most values that one step of a vectorised loop takes.
-_VECTOR = ir.VectorType(ir.FloatType(), SIMD_WIDTH)
+MARGIN = 4 * SIMD_WIDTH  # The most values that one step of a vectorised loop takes.
+LLVM_VECTOR = ir.VectorType(ir.FloatType(), SIMD_WIDTH)
 
 
 class Vector(types.Type):
@@ -33,12 +34,23 @@ _vector = Vector()
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
+        super().__init__(manager, numba_type, LLVM_VECTOR)
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.bitcast(builder.gep(data, [arguments[1]]), _VECTOR.as_pointer())
+    return builder.bitcast(builder.gep(data, [arguments[1]]), LLVM_VECTOR.as_pointer())
+
+
+def _pick(builder: Any, first: Any, places: Sequence[int], second: Any = None) -> Any:
+    order = ir.VectorType(cgutils.int32_t, len(places))(list(places))
+    return builder.shuffle_vector(first, second or first, order)
+
+
+def repeated(builder: Any, value: Any, count: int = SIMD_WIDTH) -> Any:
+    """The code that puts one number in every element."""
+    empty = ir.VectorType(value.type, count)(ir.Undefined)
+    return _pick(builder, builder.insert_element(empty, value, cgutils.int32_t(0)), [0] * count)
 
 
 def _is_plain(array: Any) -> bool:
@@ -77,12 +89,36 @@ def store(typing_context: Any, array: Any, offset: Any, values: Any) -> Any:
 
 
 @intrinsic
+def load_two(typing_context: Any, array: Any, offset: Any) -> Any:
+    """``array[offset : offset + 2]``, over and over."""
+
+    def generate(context: Any, builder: Any, *call: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, *call), ir.DoubleType().as_pointer())
+        both = repeated(builder, builder.load(address, align=4), SIMD_WIDTH // 2)
+        return builder.bitcast(both, LLVM_VECTOR)
+
+    return (_vector(array, types.int64), generate) if _is_plain(array) else None
+
+
+@intrinsic
+def store_twos(typing_context: Any, array: Any, offset: Any, values: Any) -> Any:
+    """``array[offset : offset + SIMD_WIDTH // 2] = values[::2] + values[1::2]``."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        even, odd = (_pick(builder, arguments[2], range(first, SIMD_WIDTH, 2)) for first in (0, 1))
+        address = _address(context, builder, signature, arguments)
+        builder.store(builder.fadd(even, odd), builder.bitcast(address, even.type.as_pointer()), 4)
+        return context.get_dummy_value()
+
+    return (types.none(array, types.int64, _vector), generate) if _is_plain(array) else None
+
+
+@intrinsic
 def broadcast(typing_context: Any, value: Any) -> Any:
     """One number in every element."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = builder.insert_element(_VECTOR(ir.Undefined), arguments[0], ir.IntType(32)(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), SIMD_WIDTH)(None))
+        return repeated(builder, arguments[0])
 
     return _vector(types.float32), generate
 
@@ -92,7 +128,7 @@ def multiply_add(typing_context: Any, left: Any, right: Any, total: Any) -> Any:
     """``left * right + total``."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
+        kind = ir.FunctionType(LLVM_VECTOR, [LLVM_VECTOR] * 3)
         fused = cgutils.get_or_insert_function(
             builder.module, kind, f"llvm.fmuladd.v{SIMD_WIDTH}f32"
         )
@@ -106,12 +142,37 @@ def total(typing_context: Any, values: Any) -> Any:
     """The sum of the elements."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _VECTOR])
+        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), LLVM_VECTOR])
         name = f"llvm.vector.reduce.fadd.v{SIMD_WIDTH}f32"
         reduce = cgutils.get_or_insert_function(builder.module, kind, name)
         return builder.call(reduce, [ir.FloatType()(0), arguments[0]], fastmath=("reassoc",))
 
     return types.float32(_vector), generate
+
+
+@intrinsic
+def transpose(typing_context: Any, source: Any, start: Any, target: Any, to: Any) -> Any:
+    """Copy the square of `SIMD_WIDTH` rows at the offset `start`, transposed, to `to`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def addresses(kind: Any, array: Any, offset: Any) -> list[Any]:
+            array = context.make_array(kind)(context, builder, array)
+            stride = builder.extract_value(array.shape, 1)
+            offsets = (builder.add(offset, builder.mul(stride, stride.type(i))) for i in lanes)
+            return [builder.gep(array.data, [offset]) for offset in offsets]
+
+        lanes, half, pointer = range(SIMD_WIDTH), SIMD_WIDTH // 2, LLVM_VECTOR.as_pointer()
+        orders = [[first + i // 2 + i % 2 * SIMD_WIDTH for i in lanes] for first in (0, half)]
+        sources = addresses(signature.args[0], *arguments[:2])
+        rows = [builder.load(builder.bitcast(row, pointer), align=4) for row in sources]
+        for _ in range(half.bit_length()):  # Each round interleaves the two halves of the rows.
+            rows = [_pick(builder, rows[i // 2], orders[i % 2], rows[i // 2 + half]) for i in lanes]
+        for row, address in zip(rows, addresses(signature.args[2], *arguments[2:]), strict=True):
+            builder.store(row, builder.bitcast(address, pointer), align=4)
+        return context.get_dummy_value()
+
+    is_plain = _is_plain(source) and _is_plain(target)
+    return (types.none(source, types.int64, target, types.int64), generate) if is_plain else None
 
 
 @intrinsic
@@ -145,4 +206,4 @@ def isolated_empty(size: int) -> Float32Array:
     If such a loop writes close to where it reads, it falls back to scalar code, which sums in
     another order. Without the margin, the allocator would decide the last bits of a result.
     """
-    return np.empty(size + 2 * _MARGIN, np.float32)[_MARGIN : _MARGIN + size]
+    return np.empty(size + 2 * MARGIN, np.float32)[MARGIN : MARGIN + size]

@@ -30,7 +30,7 @@ def is_nested(inner: IntArray, outer: ArrayLike) -> bool:
 
 @inline
 def run_weight(runs: IntArray, run: int) -> np.float32:
-    """How many rows each row of a run stands for."""
+    """How many rows each row of a run stands for. A sample's runs have it as a fourth column."""
     return np.float32(runs[run, 3] if runs.shape[1] > 3 else 1)
 
 
@@ -48,22 +48,19 @@ def split_runs(strata: IntArray, length: int, cut: int = 0) -> NDArray[np.int64]
 
 @dataclass(frozen=True)
 class Design:
-    """Whitened `columns` (d × n) and each row's stratum. Rows sorted by stratum fit fastest.
-
-    A sample has `weighted_runs`, whose fourth column says how many rows each of theirs stands for.
-    """
+    """Whitened `columns` (d × n) and each row's stratum. Rows sorted by stratum fit fastest."""
 
     columns: Float32Array
     strata: NDArray[np.int32]
     n_strata: int
-    weighted_runs: NDArray[np.int64] | None = None
+    known_runs: NDArray[np.int64] | None = None
 
     def __len__(self) -> int:
         return len(self.strata)
 
     @cached_property
     def runs(self) -> NDArray[np.int64]:
-        given = self.weighted_runs
+        given = self.known_runs
         return split_runs(self.strata, RUN_LENGTH) if given is None else given
 
     @cached_property
@@ -94,7 +91,8 @@ class Design:
     def join(self, other: "Design") -> "Design":
         """These rows, then those of `other`."""
         columns = np.concatenate([self.columns, other.columns], axis=1)
-        return Design(columns, np.concatenate([self.strata, other.strata]), self.n_strata)
+        runs = np.concatenate([self.runs, other.runs + len(self) * np.array([1, 1, 0])])
+        return Design(columns, np.concatenate([self.strata, other.strata]), self.n_strata, runs)
 
 
 def _centred(

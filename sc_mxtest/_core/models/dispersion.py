@@ -70,18 +70,14 @@ def _slope_and_curvature(
     return slope, curvature
 
 
-def estimate_dispersion(y: Float32Array, mean: Float32Array, runs: IntArray | None = None) -> float:
-    """The φ of Var(y) = μ + φ μ². It is 0 where the counts are no more variable than Poisson.
-
-    `runs` are those of a `Design`. Only rows without a count may stand for several.
-    """
-    return _estimate(
-        y, mean, split_runs(np.zeros(len(y), int), RUN_LENGTH) if runs is None else runs
-    )
+def estimate_dispersion(y: Float32Array, mean: Float32Array) -> float:
+    """The φ of Var(y) = μ + φ μ². It is 0 where the counts are no more variable than Poisson."""
+    return dispersion_of_runs(y, mean, split_runs(np.zeros(len(y), int), RUN_LENGTH))
 
 
 @kernel
-def _estimate(y: Float32Array, mean: Float32Array, runs: IntArray) -> float:
+def dispersion_of_runs(y: Float32Array, mean: Float32Array, runs: IntArray) -> float:
+    """`estimate_dispersion` over `runs`. Only rows without a count may stand for several."""
     excess = total = squares = np.float64(0)
     for run in range(len(runs)):
         counts, means = y[runs[run, 0] : runs[run, 1]], mean[runs[run, 0] :]

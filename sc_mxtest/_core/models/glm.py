@@ -1,49 +1,72 @@
 """Generalised linear models with the canonical or log link."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..kernels import kernel
+from ..kernels.simd import isolated_empty
+from ..kernels.types import Float32Array, Float64Array, IntArray
 from .design import Design, Whitening
-from .dispersion import estimate_dispersion
+from .dispersion import dispersion_of_runs
 from .families import Family
 from .newton import maximise, predict_means, start_intercepts
 
 _NO_OFFSET = np.empty(0, np.float32)
 
 
-def fit_coefficients(
-    y: NDArray[np.float32], design: Design, family: Family, offset: NDArray[np.float32] = _NO_OFFSET
-) -> tuple[NDArray[np.float64], float]:
-    """Fit a Bernoulli, Poisson or negative-binomial GLM: (intercepts then slopes, dispersion).
+@kernel
+def find_coefficients(
+    y: Float32Array,
+    offset: Float32Array,
+    columns: Float32Array,
+    runs: IntArray,
+    binary: bool,
+    has_dispersion: bool,
+    coefficients: Float64Array,
+) -> float:
+    """Fill `coefficients`, and return the dispersion. `offset` may be empty.
 
     The negative binomial is a Poisson fit, the dispersion given its means, and a refit.
     """
-    binary = family.is_binary
-    coefficients = np.zeros(design.n_strata + len(design.columns))
-    total = start_intercepts(y, design.runs, binary, coefficients[: design.n_strata])
-    if len(offset):
-        coefficients[: design.n_strata] -= offset.mean()
-    maximise(y, offset, design.columns, design.runs, binary, 0.0, total, coefficients)
-    dispersion = 0.0
-    if family.has_dispersion:
-        mean = fitted_means(design, coefficients, family)
-        mean = mean * np.exp(offset) if len(offset) else mean
-        dispersion = estimate_dispersion(y, mean, design.runs)
-    if dispersion:
-        maximise(y, offset, design.columns, design.runs, binary, dispersion, total, coefficients)
-    return coefficients, dispersion
+    coefficients.fill(0)
+    intercepts = coefficients[: len(coefficients) - len(columns)]
+    total, level, dispersion = start_intercepts(y, runs, binary, intercepts), 0.0, np.float64(0)
+    for i in range(len(offset)):
+        level += offset[i]
+    for i in range(len(intercepts) if len(offset) else 0):
+        intercepts[i] -= level / len(offset)
+    while True:
+        maximise(y, offset, columns, runs, binary, dispersion, total, coefficients)
+        if dispersion or not has_dispersion:
+            return dispersion
+        mean = isolated_empty(len(y))
+        predict_means(columns, runs, coefficients, binary, mean)
+        for i in range(len(offset)):
+            mean[i] *= math.exp(offset[i])
+        dispersion = dispersion_of_runs(y, mean, runs)
+        if not dispersion:
+            return dispersion
+
+
+def fit_coefficients(
+    y: Float32Array, design: Design, family: Family, offset: Float32Array = _NO_OFFSET
+) -> tuple[Float64Array, float]:
+    """Fit a Bernoulli, Poisson or negative-binomial GLM: (intercepts then slopes, dispersion)."""
+    found, kind = np.empty(design.n_strata + len(design.columns)), family.is_binary
+    layout = design.columns, design.runs
+    return found, find_coefficients(y, offset, *layout, kind, family.has_dispersion, found)
 
 
 def fitted_means(
     design: Design,
     coefficients: NDArray[np.float64],
     family: Family,
-    out: NDArray[np.float32] | None = None,
 ) -> NDArray[np.float32]:
     """The mean of each row of `design` under `coefficients`."""
-    out = np.empty(len(design), np.float32) if out is None else out
+    out = np.empty(len(design), np.float32)
     predict_means(design.columns, design.runs, coefficients, family.is_binary, out)
     return out
 

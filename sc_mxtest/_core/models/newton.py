@@ -15,6 +15,7 @@ Coefficients are one intercept per stratum, then the slopes. A stratum whose res
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -44,6 +45,11 @@ def mean_of(predictor: np.float32, binary: bool) -> np.float32:
     return odds / (f32(1) + odds) if binary else odds
 
 
+@inline
+def _add_four(total: np.float32, a: tuple[Any, ...], b: tuple[Any, ...]) -> np.float32:
+    return total + a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3]
+
+
 @lean_kernel
 def predict_run(
     columns: Float32Array, start: int, intercept: float, slopes: Float64Array, out: Float32Array
@@ -51,7 +57,14 @@ def predict_run(
     """The linear predictor of ``len(out)`` rows of one stratum."""
     for i in range(len(out)):
         out[i] = intercept
-    for j in range(len(slopes)):
+    whole = len(slopes) // 4 * 4
+    for j in range(0, whole, 4):  # Four columns share each load and store of the predictor.
+        a, b, c, d = f32(slopes[j]), f32(slopes[j + 1]), f32(slopes[j + 2]), f32(slopes[j + 3])
+        first, second = columns[j, start:], columns[j + 1, start:]
+        third, fourth = columns[j + 2, start:], columns[j + 3, start:]
+        for i in range(len(out)):
+            out[i] = _add_four(out[i], (a, b, c, d), (first[i], second[i], third[i], fourth[i]))
+    for j in range(whole, len(slopes)):
         column, slope = columns[j, start:], f32(slopes[j])
         for i in range(len(out)):
             out[i] += slope * column[i]

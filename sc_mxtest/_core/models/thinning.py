@@ -5,10 +5,9 @@ every k-th stands for k. The zeros then add a few percent to the variance of a f
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..kernels import lean_kernel
-from ..kernels.types import BoolArray, Float32Array, IntArray
+from ..kernels import kernel
+from ..kernels.types import BoolArray, Float32Array, Float64Array, IntArray
 from .design import RUN_LENGTH, Design
 
 _ZEROS_PER_COUNT = 20  # Sampling them adds about one part in this many to that variance.
@@ -16,11 +15,19 @@ _ZEROS_PER_COEFFICIENT = 100  # So that each stratum's total is known to a few p
 _LEAST_STEP = 4  # A denser sample does not repay taking it.
 
 
-@lean_kernel
-def _thin(
-    y: Float32Array, unusual: BoolArray, runs: IntArray, step: int, rows: IntArray, kept: IntArray
-) -> int:
-    """Fill the sample's `rows` and its runs `kept`, and return the number of those."""
+def thinning_steps(totals: Float64Array, design: Design) -> IntArray:
+    """The k of responses with these `totals`. It is 1 where a total is too large to gain."""
+    wanted = np.maximum(_ZEROS_PER_COUNT * totals, _ZEROS_PER_COEFFICIENT * design.n_coefficients)
+    steps = (len(design) / wanted).astype(np.intp)
+    return np.where(steps < _LEAST_STEP, 1, steps)
+
+
+@kernel
+def thinned(
+    y: Float32Array, columns: Float32Array, runs: IntArray, unusual: BoolArray, step: int
+) -> tuple[Float32Array, Float32Array, IntArray]:
+    """The `y`, `columns` and `runs` of the sample."""
+    rows, kept = np.empty(len(y), np.uint32), np.empty((2 * len(runs), 4), np.int64)
     filled, n_kept = np.uint64(0), 0
     for sampled in (False, True):
         for run in range(len(runs)):
@@ -29,8 +36,9 @@ def _thin(
             for row in range(
                 np.uint64(start + -start % stride), np.uint64(stop), np.uint64(stride)
             ):
-                rows[filled] = row
-                filled += np.uint64(((y[row] > 0) | unusual[row]) != sampled)
+                if ((y[row] > 0) | unusual[row]) != sampled:
+                    rows[filled] = row
+                    filled += np.uint64(1)
             last, end = kept[n_kept - 1], np.int64(filled)
             if n_kept and last[2] == stratum and last[3] == stride and end - last[0] <= RUN_LENGTH:
                 last[1] = end
@@ -38,18 +46,9 @@ def _thin(
                 kept[n_kept, 0], kept[n_kept, 1] = before, end
                 kept[n_kept, 2], kept[n_kept, 3] = stratum, stride
                 n_kept += 1
-    return n_kept
-
-
-def thinned(
-    y: Float32Array, total: float, design: Design
-) -> tuple[NDArray[np.intp], Design] | None:
-    """The rows of a sample and their design, or None if the `total` of `y` is too large to gain."""
-    wanted = max(_ZEROS_PER_COUNT * total, _ZEROS_PER_COEFFICIENT * design.n_coefficients)
-    if (step := int(len(y) / wanted)) < _LEAST_STEP:
-        return None
-    rows, runs = np.empty(len(y) + 1, np.intp), np.empty((2 * len(design.runs), 4), np.int64)
-    runs = runs[: _thin(y, design.unusual, design.runs, step, rows, runs)]
-    rows = rows[: runs[-1, 1]]
-    sample = design.take(rows)
-    return rows, Design(sample.columns, sample.strata, design.n_strata, runs)
+    sample = np.empty((len(columns) + 1, np.int64(filled)), np.float32)
+    for j in range(len(sample)):
+        source = columns[j - 1] if j else y
+        for i in range(filled):
+            sample[j, i] = source[rows[i]]
+    return sample[0], sample[1:], kept[:n_kept]

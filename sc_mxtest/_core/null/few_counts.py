@@ -4,16 +4,19 @@ A sparse gene's weights are a narrow *bulk* just under 0, from the cells without
 few *high* ones. Their sum falls in lumps, by which high cells are drawn. So the ways to draw
 those are listed, as a mixture in which sums that lie close together are merged. The rest of the
 draws come from the bulk, whose sum is close to a gamma variable.
+
+The ways are listed for `SIMD_WIDTH` sums at once. What one of them does not need adds exactly 0
+to it, so that its tails do not depend on the others.
 """
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..kernels import exp32, inline, lean_kernel, log1p32
-from ..kernels.types import Float64Array, IntArray
-from .formula import normal_tail
+from ..kernels import any_lane, inline, lean_kernel, where
+from ..kernels.simd import SIMD_WIDTH, add_to, aligned_zeros, broadcast, load, store
+from ..kernels.types import Float32Array, Float64Array
 
 # Σ p, Σ p a, Σ p a² and Σ p² of some cells. The bulk has Σ p a³ as well.
 TOTAL, FIRST_MOMENT, SECOND_MOMENT, SQUARES, THIRD_MOMENT = range(5)
@@ -24,7 +27,7 @@ Bulk = tuple[float, float, float, float, float]
 MOST_HIGH_DRAWS = 6.0137
 MOST_HIGH_SHARE = 0.3137
 _MOST_BULK_PROB = 0.3137  # The bulk's cumulants allow for its propensities to first order only.
-_RESOLUTION = 16  # Sums are merged within this part of the observed one.
+_RESOLUTION = 32  # Sums are merged within this part of the observed one.
 _MOST_DRAWN = 32  # More high draws are then too rare to count.
 _NEGLIGIBLE = 1e-3  # Of the smallest right tail that is to be found: the chances that are left out.
 _SMALLEST_RIGHT_TAIL = 1e-4  # It is one minus a sum that leaves out negligible parts.
@@ -39,32 +42,36 @@ _MOST_SKEW = 8.0  # and only up to this one.
 _MOST_BEYOND_BODY = 0.3  # Of a tail, from parts that reach it only beyond their body.
 _ROUNDING = 3e-6  # Of single-precision sums, relative to their size.
 
-f32 = np.float32
-_LANES = 16  # Parts whose tails are found side by side.
-_MASS, _MEAN, _VARIANCE, _DRAWN = range(4)
-_RECIPROCALS = 1 / np.arange(_MOST_DRAWN).clip(1)
-_PARTS = _MOST_DRAWN * (_RESOLUTION + 1)
+_TINY = 1e-30
+_BEYOND = _RESOLUTION + 1  # The class of the cells of which one draw puts the sum above S.
+_TOTAL, _PROB, _CENTRE, _VARIANCE, _THIRD, _DRAWS, _GAP, _TIE, _HIGH, _UNRESOLVED = range(10)
+Lanes = Any  # A `Vector`, with a value for each sum.
 
 
-class Mixture(NamedTuple):
-    """Scratch space for `few_count_tails`. Each thread needs its own."""
+class Sums(NamedTuple):
+    """Up to `SIMD_WIDTH` sums, one in each lane. Each thread needs its own.
 
+    High cells fall in `classes` by their weight, and are `singles` too. A *part* is the ways to
+    draw so many of them whose classes add up to so much: ``parts[draws, classes]`` has its
+    mass, and that times the first two moments of its sum.
+    """
+
+    given: Float32Array
     classes: Float64Array
-    sums: Float64Array
-    parts: Float64Array
-    places: IntArray
-    chances: Float64Array
-    lanes: Float64Array
+    singles: Float32Array
+    parts: Float32Array
+    scratch: Float32Array
+    tails: Float32Array
 
     @classmethod
     def for_cells(cls, n_high: int) -> Self:
         return cls(
-            np.zeros((_RESOLUTION + 2, 4)),
-            np.empty((_PARTS, 4)),
-            np.empty((4, _PARTS + n_high)),
-            np.full(_PARTS, -1, np.int32),
-            np.empty((2, _MOST_DRAWN)),
-            np.ones(4 * _LANES),
+            aligned_zeros(_UNRESOLVED + 1, SIMD_WIDTH),
+            np.zeros((_BEYOND + 1, 4, SIMD_WIDTH)),
+            aligned_zeros(n_high + 1, 3, SIMD_WIDTH),
+            aligned_zeros(_MOST_DRAWN, _BEYOND, 3, SIMD_WIDTH),
+            aligned_zeros(_MOST_DRAWN, SIMD_WIDTH),
+            aligned_zeros(2, SIMD_WIDTH),
         )
 
 
@@ -83,12 +90,12 @@ def has_few_counts(bulk: Bulk, high_draws: float, draws: float) -> bool:
 def spread_within(mean: float, mean_square: float) -> float:
     """The variance of some cells' weights, or 0 where it is lost in single-precision rounding."""
     variance = mean_square - mean * mean
-    return variance if variance > _ROUNDING * mean_square else 0.0
+    return variance * (variance > _ROUNDING * mean_square)
 
 
 @inline
 def _tie(observed: float, expected: float) -> float:
-    return 10 * _ROUNDING * (abs(observed) - expected) + 1e-100
+    return 10 * _ROUNDING * (abs(observed) - expected) + 1e-18
 
 
 @inline
@@ -100,208 +107,218 @@ def reach(bulk: Bulk, draws: float, observed: float) -> float:
     return centre + max(observed - draws * centre, 0.0) + spread
 
 
-@inline
-def _normal_score(z: float, skew: float) -> float:
-    """That of a gamma variable with this `skew`, by Wilson and Hilferty's cube root."""
-    root = np.float64(exp32(log1p32(f32(max(skew * z / 2, -0.999999))) * f32(1 / 3)))
-    return 3 * z / (1 + root + root * root) + skew / 6
-
-
 @lean_kernel
-def _place_parts(lanes: Float64Array) -> None:
-    """From the gap to S, variance and third cumulant of `_LANES` parts, to their tails at S.
-
-    Those replace the rows: the chance to lie below S, and the smaller tail if it is doubtful.
-    """
-    for i in range(_LANES):
-        scale = 1 / math.sqrt(lanes[i + _LANES])
-        z, skew = lanes[i] * scale, lanes[i + 2 * _LANES] * scale * scale * scale
-        is_odd = (abs(skew) > _MILD_SKEW) & (
-            (abs(z) > 1) | (skew * z < -1) | (abs(skew) > _MOST_SKEW)
-        )
-        skewed = _normal_score(z, min(max(skew, -_FITTED_SKEW), _FITTED_SKEW))
-        tail, plain = normal_tail(abs(skewed)), normal_tail(abs(z))
-        is_odd |= max(abs(z), abs(skewed)) > _BODY
-        lanes[i] = 1 - tail if skewed > 0 else tail
-        lanes[i + _LANES] = max(tail, plain) if is_odd else 0.0
-
-
-@inline
-def _binomial_odds(
-    total: float, squares: float, least: float, out: Float64Array
-) -> tuple[int, float]:
-    """Fill `out` with P(i draws) / P(none) of some cells. Return how many matter, and their sum."""
-    # The odds of i + 1 draws over i are (N − i) q / (1 − q) / (i + 1), for N q = Σ p = `total`.
-    odds = squares / max(total - squares, 1e-12 * total)
-    first = total * (1 + odds)
-    out[0] = whole = chance = 1.0
-    for i in range(1, _MOST_DRAWN):
-        chance *= (first - (i - 1) * odds) * _RECIPROCALS[i]
-        if chance < _NEGLIGIBLE * least * whole:
-            return i, whole
-        out[i] = chance
-        whole += chance
-    return _MOST_DRAWN, whole
-
-
-@inline
-def _class_of(at: float, per_unit: float) -> int:
-    return int(min(at * per_unit, _RESOLUTION)) if at > 0 else 0
-
-
-@inline
-def _add_class(
-    mixture: Mixture,
-    size: int,
-    index: int,
-    centre: float,
-    limit: float,
-    per_unit: float,
-    least: float,
-) -> tuple[int, float]:
-    """Add the draws from a class to the `size` parts. Return their new number, and 1 / P(none)."""
-    classes, sums, parts, places, chances, _ = mixture
-    total, squares = classes[index, TOTAL], classes[index, SQUARES]
-    most, whole = _binomial_odds(total, squares, least, chances[0])
-    mean = classes[index, FIRST_MOMENT] / total
-    variance = spread_within(mean, classes[index, SECOND_MOMENT] / total)
-    # Each further draw without replacement takes this share from the variance of all of them.
-    depletion = squares / max(total * total - squares, squares)
-    grown = size
-    for part in range(size):
-        mass, at, drawn = parts[_MASS, part], parts[_MEAN, part], int(parts[_DRAWN, part])
-        for i in range(1, min(most, _MOST_DRAWN - drawn)):
-            at += mean - centre
-            spread = parts[_VARIANCE, part] + i * variance * max(1 - (i - 1) * depletion, 0.0)
-            if at > limit and (at - limit) ** 2 > _BODY**2 * spread:
-                break
-            key = np.uint64((drawn + i) * (_RESOLUTION + 1) + _class_of(at, per_unit))
-            if places[key] < 0:
-                places[key], sums[grown, 3] = grown, key
-                sums[grown, 0] = sums[grown, 1] = sums[grown, 2] = 0.0
-                parts[_DRAWN, grown] = drawn + i
-                grown += 1
-            place, added = np.uint64(places[key]), mass * chances[0, i]
-            sums[place, 0] += added
-            sums[place, 1] += added * at
-            sums[place, 2] += added * (at * at + spread)
-    for part in range(1, grown):
-        at = sums[part, 1] / sums[part, 0]
-        parts[_MASS, part], parts[_MEAN, part] = sums[part, 0], at
-        parts[_VARIANCE, part] = sums[part, 2] / sums[part, 0] - at * at
-    return grown, whole
-
-
-@inline
-def _weigh_by_bulk(
-    bulk: Bulk, total: float, squares: float, draws: float, least: float, chances: Float64Array
-) -> tuple[int, float]:
-    """Set ``chances[1, j]`` in proportion to the chance that the bulk gives all draws but j.
-
-    Return how many j matter, and its mean over j. `total` and `squares` are the high cells'.
-    """
-    most, whole = _binomial_odds(total, squares, least, chances[0])
-    prob = bulk[SQUARES] / bulk[TOTAL]
-    weight, mean = 1.0, 0.0
-    for j in range(most):
-        chances[1, j] = weight
-        mean += weight * chances[0, j]
-        weight *= max(draws - j, 0.0) * (1 - prob) / max(bulk[TOTAL] - (draws - j - 1) * prob, prob)
-    return most, mean / whole
-
-
-@lean_kernel
-def few_count_tails(
-    bulk: Bulk, high: Float64Array, n_high: int, draws: float, observed: float, mixture: Mixture
-) -> tuple[float, float]:
-    """log P(S* ≤ S) and log P(S* ≥ S) given `draws`, or NaN where they would not be accurate.
+def set_sum(
+    sums: Sums,
+    lane: int,
+    bulk: Bulk,
+    high: Float64Array,
+    n_high: int,
+    draws: float,
+    observed: float,
+) -> int:
+    """Put a sum in an empty `lane`, and return its number of singles.
 
     Each of the first `n_high` rows of `high` has the sums of some cells with about one weight.
     """
-    classes, sums, parts, places, chances, _ = mixture
+    given, classes, singles = sums.given[:, lane], sums.classes, sums.singles
     prob, centre = bulk[SQUARES] / bulk[TOTAL], bulk[FIRST_MOMENT] / bulk[TOTAL]
     limit = reach(bulk, draws, observed) - centre
     variance = spread_within(centre, bulk[SECOND_MOMENT] / bulk[TOTAL])
     third = bulk[THIRD_MOMENT] / bulk[TOTAL] - centre * (3 * variance + centre * centre)
     third, variance = third * (1 - prob) * (1 - 2 * prob) * (variance > 0), variance * (1 - prob)
-    tie = _tie(observed, draws * centre)
-    observed -= draws * centre
     per_unit = 1 / max(limit / _RESOLUTION, 0.5 * math.sqrt(draws * variance))
-
-    # One high draw is the lumpiest part, so it is listed cell by cell, after the merged parts.
-    total = squares = one_draw = 0.0
-    singles = 0
-    for i in range(n_high):
-        weight, square = high[i, TOTAL], high[i, SQUARES]
-        mean = high[i, FIRST_MOMENT] / weight
-        spread, at = spread_within(mean, high[i, SECOND_MOMENT] / weight), mean - centre
-        index = _RESOLUTION + 1
-        if at < limit or (at - limit) ** 2 < _BODY**2 * spread:
-            index, odds = _class_of(at, per_unit), weight * weight
-            odds /= max(weight - square, 1e-12 * weight)
-            place = _PARTS + singles
-            parts[_MASS, place], parts[_MEAN, place], parts[_VARIANCE, place] = odds, at, spread
-            one_draw += odds
-            singles += 1
+    total, size, at = 0.0, np.uint64(0), np.uint64(lane)
+    for i in range(np.uint64(n_high)):
+        weight, per_weight = high[i, TOTAL], 1 / high[i, TOTAL]
+        mean = high[i, FIRST_MOMENT] * per_weight
+        spread, step = spread_within(mean, high[i, SECOND_MOMENT] * per_weight), mean - centre
+        is_beyond = (step > limit) & ((step - limit) ** 2 > _BODY**2 * spread)
+        index = np.uint32(max(np.int32(min(step * per_unit, _RESOLUTION)), is_beyond * _BEYOND))
         for moment in range(4):
-            classes[index, moment] += high[i, moment]
+            classes[index, moment, at] += high[i, moment]
+        singles[size, 0, at] = weight / max(1 - high[i, SQUARES] * per_weight, _ROUNDING)
+        singles[size, 1, at], singles[size, 2, at] = step, spread
+        size += np.uint64(not is_beyond)
         total += weight
-        squares += square
-
-    least = _SMALLEST_RIGHT_TAIL if total < _SELDOM_MERGED else _SMALL_TAIL
+    singles[size, 0, at] = 0
+    given[_TOTAL], given[_PROB], given[_CENTRE], given[_HIGH] = bulk[TOTAL], prob, centre, total
+    given[_VARIANCE], given[_THIRD], given[_DRAWS] = variance, third, draws
+    given[_GAP], given[_TIE] = observed - draws * centre, _tie(observed, draws * centre)
     # Beside a burst, ordinary counts are not resolved, so parts with some have no known shape.
-    most_resolved = 1 if classes[0, TOTAL] > 0.5 * total else _MOST_DRAWN
-    size, whole = np.intp(1), 1.0
-    parts[_MASS, 0], parts[_MEAN, 0], parts[_VARIANCE, 0], parts[_DRAWN, 0] = 1.0, 0.0, 0.0, 0.0
-    for index in range(_RESOLUTION + 1, -1 if singles else _RESOLUTION, -1):
-        if classes[index, TOTAL] > 0:
-            if index > _RESOLUTION:
-                beyond = classes[index]
-                _, whole = _binomial_odds(beyond[TOTAL], beyond[SQUARES], least, chances[0])
-            else:
-                size, of_class = _add_class(mixture, size, index, centre, limit, per_unit, least)
-                whole *= of_class
-            for moment in range(4):
-                classes[index, moment] = 0.0
-    most, of_bulk = _weigh_by_bulk(bulk, total + 1e-100, squares, draws, least, chances)
+    given[_UNRESOLVED] = classes[0, TOTAL, at] > 0.5 * total
+    return np.intp(size)
+
+
+@inline
+def _row(array: Float32Array, index: int) -> Lanes:
+    return load(array, index * SIMD_WIDTH)
+
+
+@inline
+def _normal_score(z: Lanes, skew: Lanes) -> Lanes:
+    """That of a gamma variable with this `skew`, by Wilson and Hilferty's cube root."""
+    cube = max(1 + 0.5 * skew * z, 1e-6)
+    root = math.sqrt(math.sqrt(cube * math.sqrt(cube)))
+    root *= (root * root * root + 2 * cube) / (2 * root * root * root + cube)  # Halley's step.
+    return 3 * z / (1 + root + root * root) + skew * (1 / 6)
+
+
+@inline
+def _normal_tail(z: Lanes) -> Lanes:
+    """1 − Φ(z) for z ≥ 0, to 2e-7: Abramowitz and Stegun's 26.2.19."""
+    high = 3.80036e-5 + z * (4.88906e-5 + z * 5.383e-6)
+    root = 1 / (1 + z * (0.049867347 + z * (0.0211410061 + z * (0.0032776263 + z * high))))
+    for _ in range(4):
+        root *= root
+    return 0.5 * root
+
+
+@inline
+def _place(
+    given: Float32Array, drawn: int, mass: Lanes, mean: Lanes, spread: Lanes, found: Lanes
+) -> Lanes:
+    """Add to `found` a part's mass below S, its mass at S, and its smaller tail if doubtful."""
+    gap, tie, from_bulk = _row(given, _GAP) - mean, _row(given, _TIE), _row(given, _DRAWS) - drawn
+    spread += from_bulk * _row(given, _VARIANCE)
+    has_width = (spread > tie * tie) * (gap * gap < _OUT_OF_REACH**2 * spread)
+    scale = where(has_width, 1 / math.sqrt(spread), 0)
+    z, skew = gap * scale, from_bulk * _row(given, _THIRD) * scale * scale * scale
+    is_odd = (abs(skew) > _MILD_SKEW) * max(max(abs(z), 0 - skew * z) > 1, abs(skew) > _MOST_SKEW)
+    skewed = _normal_score(z, min(max(skew, -_FITTED_SKEW), _FITTED_SKEW))
+    tail, plain = _normal_tail(min(abs(skewed), 8)), _normal_tail(min(abs(z), 8))
+    doubt = max(tail, plain) * max(is_odd, max(abs(z), abs(skewed)) > _BODY)
+    doubt += plain * _row(given, _UNRESOLVED) * (drawn > 1)
+    return (
+        found[0] + mass * where(has_width, where(skewed > 0, 1 - tail, tail), gap >= tie),
+        found[1] + mass * where(has_width, 0, abs(gap) < tie),
+        found[2] + mass * where(has_width, doubt, 0),
+    )
+
+
+@inline
+def _binomial_odds(total: Lanes, squares: Lanes, least: Lanes, out: Float32Array) -> Lanes:
+    """Fill `out` with P(i draws) / P(none) of some cells. Return how many matter, and their sum."""
+    # The odds of i + 1 draws over i are (N − i) q / (1 − q) / (i + 1), for N q = Σ p = `total`.
+    odds = squares / max(total - squares, _ROUNDING * total + _TINY)
+    first = total * (1 + odds)
+    whole = chance = broadcast(1)
+    store(out, 0, chance)
+    for i in range(1, _MOST_DRAWN):
+        chance *= (first - (i - 1) * odds) * (1 / i)
+        chance = where(chance > _NEGLIGIBLE * least * whole, chance, 0)
+        if not any_lane(chance):
+            return i, whole
+        store(out, i * SIMD_WIDTH, chance)
+        whole += chance
+    return _MOST_DRAWN, whole
+
+
+@inline
+def _take_class(sums: Sums, index: int) -> Lanes:
+    """The four sums of a class, which is left empty."""
+    classes, scratch = sums.classes, sums.scratch
+    for moment in range(4):
+        for lane in range(SIMD_WIDTH):
+            scratch[moment, lane] = classes[index, moment, lane]
+            classes[index, moment, lane] = 0.0
+    return _row(scratch, 0), _row(scratch, 1), _row(scratch, 2), _row(scratch, 3)
+
+
+@inline
+def _add_draws(sums: Sums, index: int, of_class: Lanes, most: int, top: int) -> int:
+    """Add under `most` draws from a class to the parts, which have up to `top` of higher classes.
+
+    Return the new `top`.
+    """
+    parts, (total, first, second, squares) = sums.parts, of_class
+    mean = first / (total + _TINY)
+    variance, step = spread_within(mean, second / (total + _TINY)), mean - _row(sums.given, _CENTRE)
+    # Each further draw without replacement takes this share from the variance of all of them.
+    depletion = squares / max(total * total - squares, squares + _TINY)
+    for drawn in range(top, -1, -1):
+        lowest = drawn * (index + 1)
+        for i in range(1, min(most, _MOST_DRAWN - drawn)):
+            stop = min(_BEYOND - i * index, _BEYOND if drawn else 1)
+            if stop <= lowest:
+                break
+            chance, shift = _row(sums.scratch, i), i * step
+            square = shift * shift + i * variance * max(1 - (i - 1) * depletion, 0)
+            moved, squared = chance * shift, chance * square
+            for part in range(drawn * _BEYOND + lowest, drawn * _BEYOND + stop):
+                mass, at = _row(parts, 3 * part), _row(parts, 3 * part + 1)
+                to = 3 * (part + i * (_BEYOND + index)) * SIMD_WIDTH
+                add_to(parts, to, mass * chance)
+                add_to(parts, to + SIMD_WIDTH, at * chance + mass * moved)
+                outer = _row(parts, 3 * part + 2) * chance + mass * squared
+                add_to(parts, to + 2 * SIMD_WIDTH, outer + at * (2 * moved))
+            top = max(top, drawn + i)
+    return top
+
+
+@inline
+def _weigh_by_bulk(sums: Sums, squares: Lanes, least: Lanes) -> Lanes:
+    """Set row j of the scratch in proportion to the chance that the bulk gives all draws but j.
+
+    Return how many j matter, and its mean over j. `squares` is the high cells' Σ p².
+    """
+    given, scratch = sums.given, sums.scratch
+    most, whole = _binomial_odds(_row(given, _HIGH), squares, least, scratch)
+    total, prob, draws = _row(given, _TOTAL), _row(given, _PROB), _row(given, _DRAWS)
+    weight, mean = broadcast(1), broadcast(0)
+    for j in range(most):
+        weight = where(_row(scratch, j), weight, 0)
+        mean += weight * _row(scratch, j)
+        store(scratch, j * SIMD_WIDTH, weight)
+        weight *= max(draws - j, 0) * (1 - prob) / max(total - (draws - j - 1) * prob, prob + _TINY)
+    return most, mean / whole
+
+
+@lean_kernel
+def few_count_tails(sums: Sums, n_singles: int) -> None:
+    """Set `tails` to P(S* ≤ S) and P(S* ≥ S) given the draws, and empty the lanes.
+
+    They are NaN where they would not be accurate. No lane has more than `n_singles`.
+    """
+    given, _, singles, parts, scratch, tails = sums
+    least = where(_row(given, _HIGH) < _SELDOM_MERGED, _SMALLEST_RIGHT_TAIL, _SMALL_TAIL)
+    zero, whole, squares, top, lowest = broadcast(0), broadcast(1), broadcast(0), 0, _BEYOND
+    store(parts, 0, whole)
+    for index in range(_BEYOND, -1 if n_singles else _RESOLUTION, -1):
+        of_class = _take_class(sums, index)
+        if any_lane(of_class[TOTAL]):
+            most, odds = _binomial_odds(of_class[TOTAL], of_class[SQUARES], least, scratch)
+            top, lowest = _add_draws(sums, index, of_class, most, top), index
+            whole *= odds
+            squares += of_class[SQUARES]
+    most, of_bulk = _weigh_by_bulk(sums, squares, least)
     whole *= of_bulk
 
-    merged = 0.0
-    for part in range(1, size):
-        places[np.uint64(sums[part, 3])] = -1
-        drawn = np.uint64(parts[_DRAWN, part])
-        merged += parts[_MASS, part] * (drawn == 1)
-        parts[_MASS, part] *= chances[1, drawn] if 1 < drawn < most else 0.0
-    per_single = chances[1, 1] * merged / one_draw if singles and most > 1 else 0.0
-    for i in range(singles):
-        parts[_MASS, size + i] = parts[_MASS, _PARTS + i] * per_single
-        parts[_MEAN, size + i], parts[_DRAWN, size + i] = parts[_MEAN, _PARTS + i], 1.0
-        parts[_VARIANCE, size + i] = parts[_VARIANCE, _PARTS + i]
+    found, one_draw = _place(given, 0, broadcast(1), zero, zero, (zero, zero, zero)), zero
+    for drawn in range(1, top + 1):
+        weight = _row(scratch, drawn) if drawn < most else zero
+        for part in range(drawn * (_BEYOND + lowest), (drawn + 1) * _BEYOND):
+            mass = _row(parts, 3 * part)
+            if drawn == 1:
+                one_draw += mass * weight
+            elif any_lane(mass * weight):
+                mean = _row(parts, 3 * part + 1) / (mass + _TINY)
+                spread = spread_within(mean, _row(parts, 3 * part + 2) / (mass + _TINY))
+                found = _place(given, drawn, mass * weight, mean, spread, found)
+            for moment in range(3):
+                store(parts, (3 * part + moment) * SIMD_WIDTH, zero)
 
-    below = tied = beyond_body = 0.0
-    filled, lanes, masses = 0, mixture.lanes, mixture.lanes[3 * _LANES :]
-    for part in range(size + singles):
-        mass, gap = parts[_MASS, part], observed - parts[_MEAN, part]
-        from_bulk = draws - parts[_DRAWN, part]
-        spread = parts[_VARIANCE, part] + from_bulk * variance
-        if spread < tie * tie or gap * gap > _OUT_OF_REACH**2 * spread:
-            tied += mass * (abs(gap) < tie)
-            below += mass * (gap >= tie)
-        elif mass > 0:
-            lanes[filled], lanes[filled + _LANES], masses[filled] = gap, spread, mass
-            lanes[filled + 2 * _LANES] = from_bulk * third
-            filled += 1
-            if parts[_DRAWN, part] > most_resolved:
-                beyond_body += mass * normal_tail(abs(gap) / math.sqrt(spread))
-        if filled == _LANES or (filled and part == size + singles - 1):
-            for i in range(filled, _LANES):
-                lanes[i], lanes[i + _LANES] = 0.0, 1.0
-            _place_parts(lanes)
-            for i in range(filled):
-                below += masses[i] * lanes[i]
-                beyond_body += masses[i] * lanes[i + _LANES]
-            filled = 0
-    left, right = (below + tied) / whole, 1 - below / whole
-    if right > least and beyond_body < _MOST_BEYOND_BODY * whole * min(left, right):
-        return min(math.log(left), 0.0), math.log(right)
-    return math.nan, math.nan
+    # One high draw is the lumpiest part, so it is placed cell by cell.
+    of_singles, listed = (zero, zero, zero), zero
+    for i in range(0, 3 * n_singles, 3):
+        mass = _row(singles, i)
+        of_singles = _place(given, 1, mass, _row(singles, i + 1), _row(singles, i + 2), of_singles)
+        listed += mass
+        store(singles, i * SIMD_WIDTH, zero)
+    share = one_draw / (listed + _TINY)
+    below, tied = found[0] + share * of_singles[0], found[1] + share * of_singles[1]
+    left, right = min((below + tied) / whole, 1), 1 - below / whole
+    is_sure = found[2] + share * of_singles[2] < _MOST_BEYOND_BODY * whole * min(left, right)
+    store(tails, 0, where(is_sure * (right > least), left, math.nan))
+    store(tails, SIMD_WIDTH, where(is_sure * (right > least), right, math.nan))
+    given.fill(0)

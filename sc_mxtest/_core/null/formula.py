@@ -9,7 +9,7 @@ From the signed root w of the deviance and the standardised saddlepoint u,
 
 import math
 
-from ..kernels import exp64, inline, log64
+from ..kernels import inline, log64
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 # Within both of these, the formula stays within a factor of 1.5 of resampling.
@@ -29,12 +29,6 @@ def mills_ratio(w: float) -> float:
     low = 0.250000000448 + x * (0.249999847179 + x * (0.234383571193 + x * 0.202938020312))
     x4 = x * x * x * x
     return x * (low + x4 * (middle + x4 * top))
-
-
-@inline
-def normal_tail(z: float) -> float:
-    """1 − Φ(z) for z ≥ 0."""
-    return mills_ratio(z) * exp64(-0.5 * z * z - LOG_ROOT_TWO_PI)
 
 
 @inline

@@ -8,21 +8,24 @@ from numpy.typing import NDArray
 from ..kernels.types import Float64Array
 from .conditional import conditional_tails
 from .cumulants import CERTAIN, COUNT, MEAN, POISSON_PROB, PROB
-from .few_counts import Mixture, few_count_tails, has_few_counts
+from .few_counts import Sums, few_count_tails, has_few_counts, set_sum
+from .integral import NEVER_DRAWN
 from .saddlepoint import log_odds_of_draws, scratch_nodes, tails_of_terms
 
 
 def _few_count_tails(terms: Float64Array, draws: float, observed: float) -> tuple[float, float]:
     """`few_count_tails` of single cells, or NaN where they do not suit it."""
     prob, weight = terms[PROB], terms[MEAN]
-    is_high = weight > 0
-    in_bulk, p, a = prob * ~is_high, prob[is_high], weight[is_high]
+    is_high = (weight > 0) & (prob > NEVER_DRAWN)
+    in_bulk, p, a = prob * (weight <= 0), prob[is_high], weight[is_high]
     first = in_bulk * weight
     bulk = in_bulk.sum(), first.sum(), first @ weight, in_bulk @ prob, (first * weight) @ weight
     if not has_few_counts(bulk, p.sum(), draws):
         return math.nan, math.nan
     high = np.column_stack([p, p * a, p * a * a, p * p])
-    return few_count_tails(bulk, high, len(p), draws, observed, Mixture.for_cells(len(p)))
+    sums = Sums.for_cells(len(p))
+    few_count_tails(sums, set_sum(sums, 0, bulk, high, len(p), draws, observed))
+    return math.log(sums.tails[0, 0]), math.log(sums.tails[1, 0])
 
 
 def log_tails_given_total(

@@ -80,8 +80,9 @@ class Comparison:
             whitening = Whitening.learn(self.covariates, self.strata, int(self.strata.max()) + 1)
             return whitening.columns(self.covariates, self.strata)
 
-    def groups(self, targets: NDArray[np.intp] | slice = slice(None)) -> Groups:
-        return Groups.of(self.treated[:, targets], self.strata, self.n_reference)
+    @cached_property
+    def groups(self) -> Groups:
+        return Groups.of(self.treated, self.strata, self.n_reference)
 
     def explains(self, shifts: Float32Array, depth: Depth, smaller: Depth) -> bool:
         """Whether the design accounts for most of each target's shift in the gene that `smaller`
@@ -90,7 +91,8 @@ class Comparison:
         logs = np.log(totals + 0.5)
         logs -= logs.mean(axis=1, keepdims=True)
         with single_threaded_blas():
-            cells = self.groups(targets).weighted(np.ones(len(self.strata)))
+            moved = Groups.of(self.treated[:, targets], self.strata, self.n_reference)
+            cells = moved.weighted(np.ones(len(self.strata)))
             fit = Regression(cells, np.vstack([logs, logs**2, logs.prod(axis=0), self.columns]))
             shares = (totals - [smaller.umis, smaller.genes]) / np.maximum(totals, 1)
             left = np.abs([fit.differences(fit.residuals(share)) for share in shares]).max(axis=0)

@@ -139,7 +139,7 @@ def shift_depth(
 
     `of_some_genes` says that the matrix holds a small part of the totals.
     """
-    groups, others = comparison.groups(), comparison.columns
+    groups, others = comparison.groups, comparison.columns
     raw = ShiftedDepth(log_umis, log_genes, *np.zeros((2, groups.treated.shape[1])))
     strata, n_reference = groups.strata, groups.n_reference
     with single_threaded_blas():
@@ -159,7 +159,7 @@ def shifts_of_all_genes(
     shifts, chosen = depth.umis_shifts.copy(), np.flatnonzero(depth.broad)
     if len(chosen) and log_share_kept.any():
         with single_threaded_blas():
-            cells = comparison.groups().weighted(np.exp(depth.log_umis))
+            cells = comparison.groups.weighted(np.exp(depth.log_umis))
             fit = Regression(cells, comparison.columns)
             shifts[chosen] += fit.apportion(fit.residuals(log_share_kept), chosen)
     return shifts

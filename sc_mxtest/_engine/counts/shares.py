@@ -148,8 +148,8 @@ class Regression:
     def _overlaps(self, targets: NDArray[np.intp], others: NDArray[np.intp]) -> Matrix:
         """The weight of the cells that two targets share, less what the design predicts of it."""
         treated = self.groups.by_target
-        weighted = sparse.diags_array(self.weights) @ treated[:, others]
-        shared = (treated[:, targets].T @ weighted).tocsr()
+        weighted = treated[:, others].T.multiply(self.weights).tocsr()
+        shared = (weighted @ self.groups.treated)[:, targets].T.tocsr()
         if self.groups.has_controls:
             return shared
         by_stratum = self._by_stratum[others].toarray() / self._sizes

@@ -1,20 +1,25 @@
 """E[y|z] of each gene of a block."""
 
-from dataclasses import dataclass, replace
-from math import inf
+import math
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._core.kernels import kernel, lean_kernel
+from ..._core.kernels.maths import bits32
 from ..._core.kernels.recycling import recycled
-from ..._core.kernels.types import Float32Array
+from ..._core.kernels.simd import isolated_empty
+from ..._core.kernels.types import BoolArray, Float32Array, Float64Array, IntArray
 from ..._core.models.design import Design
-from ..._core.models.families import POISSON, Family, Floats
-from ..._core.models.glm import fit_coefficients, fitted_means
-from ..._core.models.thinning import thinned
+from ..._core.models.families import Family, Floats
+from ..._core.models.glm import find_coefficients
+from ..._core.models.newton import predict_means, predict_run
+from ..._core.models.thinning import thinned, thinning_steps
 from ..screen import Screen
 
+f32 = np.float32
 # With less than this per coefficient, the controls' residuals would be visibly smaller than
 # those of treated cells, which the fit has not seen.
 _CELLS_PER_COEFFICIENT = 50
@@ -47,39 +52,65 @@ class GeneFits:
         return cls(recycled(n_genes, n_cells), *np.zeros((2, n_genes)), np.full(n_genes, n_cells))  # type: ignore[call-arg]
 
 
+@kernel
 def _fit(
-    y: Float32Array,
-    fitted: Design,
-    screen: Screen,
-    family: Family,
-    mean: Float32Array,
-    steepest: float = inf,
-) -> float:
-    """Fit `y` on its design, fill `mean` for all cells, and return the dispersion."""
-    coefficients, dispersion = fit_coefficients(y, fitted, family)
-    slopes = coefficients[fitted.n_strata :]
-    if (steepness := np.linalg.norm(slopes)) > steepest:
-        slopes *= steepest / steepness
-        levels = replace(fitted, columns=fitted.columns[:0])
-        offset = slopes.astype(np.float32) @ fitted.columns
-        coefficients[: fitted.n_strata], dispersion = fit_coefficients(y, levels, family, offset)
-    fitted_means(screen.design, coefficients, family, out=mean)
-    return dispersion
+    counts: Float32Array,
+    genes: IntArray,
+    design: tuple[Float32Array, IntArray, BoolArray],
+    family: tuple[bool, bool],
+    manner: tuple[IntArray, BoolArray],
+    coefficients: Float64Array,
+    dispersion: Float64Array,
+) -> None:
+    """Fit some `genes` on the first cells, each in its `manner`: a thinning step, and if rare."""
+    (all_columns, all_runs, unusual), (steps, is_rare) = design, manner
+    n_strata = coefficients.shape[1] - len(all_columns)
+    for gene in genes:
+        y, columns, runs = counts[gene, : all_columns.shape[1]], all_columns, all_runs
+        if steps[gene] > 1:
+            y, columns, runs = thinned(y, columns, runs, unusual, steps[gene])
+        found, offset = coefficients[gene], np.empty(0, np.float32)
+        binary, has_dispersion = family[0], family[1] and not is_rare[gene]
+        while True:
+            dispersion[gene] = find_coefficients(
+                y, offset, columns, runs, binary, has_dispersion, found
+            )
+            slopes, steepness = found[n_strata:], 0.0
+            for slope in slopes:
+                steepness = math.hypot(steepness, slope)
+            if not (is_rare[gene] and steepness > _STEEPEST_IF_RARE):
+                break
+            for j in range(len(slopes)):
+                slopes[j] *= _STEEPEST_IF_RARE / steepness
+            offset = isolated_empty(len(y))
+            predict_run(columns, np.intp(0), np.float64(0), slopes, offset)
+            found, columns = found[:n_strata], columns[:0]
 
 
-def _fit_on_everyone(
-    y: Float32Array, screen: Screen, family: Family, mean: Float32Array, tames: bool
-) -> float:
-    """As `_fit`. Against controls, most cells are in no given pair, and a sample of them serves."""
-    total, design = float(y.sum()), screen.design
-    is_rare = tames and total < _COUNTS_PER_COEFFICIENT * design.n_coefficients
-    family, steepest = (POISSON, _STEEPEST_IF_RARE) if is_rare else (family, inf)
-    if screen.has_controls and family.is_count and (sample := thinned(y, total, design)):
-        rows, fewer = sample
-        dispersion = _fit(y[rows], fewer, screen, family, mean, steepest)
-        if abs(mean.sum() / max(total, 1) - 1) < _MOST_IMBALANCE:
-            return dispersion
-    return _fit(y, design, screen, family, mean, steepest)
+@lean_kernel
+def _predict(
+    genes: IntArray,
+    columns: Float32Array,
+    runs: IntArray,
+    binary: bool,
+    coefficients: Float64Array,
+    means: Float32Array,
+    totals: Float64Array,
+    largest: IntArray,
+) -> None:
+    """Fill the `means` of some `genes`. Add their `totals`, and raise the bits of their `largest`.
+
+    Each run of the design stays in the cache for all of them.
+    """
+    for run in range(len(runs)):
+        for gene in genes:
+            predict_means(columns, runs[run : run + 1], coefficients[gene], binary, means[gene])
+            filled, total, most = means[gene, runs[run, 0] : runs[run, 1]], f32(0), largest[gene]
+            for i in range(len(filled)):
+                total += filled[i]
+                most = max(most, bits32(filled[i]))  # Unlike that of floats, this vectorises.
+            totals[gene] += total
+            largest[gene] = most
 
 
 def fit_gene_glms(screen: Screen, counts: Float32Array, family: Family, tames: bool) -> GeneFits:
@@ -87,15 +118,36 @@ def fit_gene_glms(screen: Screen, counts: Float32Array, family: Family, tames: b
 
     With `tames`, a gene with very few counts gets a Poisson model with limited slopes.
     """
-    fits, controls = GeneFits.empty(counts), screen.reference_design
+    fits, design, controls = GeneFits.empty(counts), screen.design, screen.reference_design
+    coefficients = np.empty((len(counts), design.n_strata + len(design.columns)))
+    whole, left = np.ones(len(counts), np.intp), np.ones(len(counts), bool)
+
+    def fit(chosen: BoolArray, on: Design, steps: IntArray, is_rare: BoolArray) -> tuple:
+        """Fit the `chosen` genes. Return the total and the largest of their means."""
+        totals, largest = np.zeros(len(counts)), np.zeros(len(counts), np.int32)
+        if len(genes := np.flatnonzero(chosen)):
+            layout = on.columns, on.runs, on.unusual if steps.max() > 1 else left
+            kind = family.is_binary, family.has_dispersion
+            _fit(counts, genes, layout, kind, (steps, is_rare), coefficients, fits.dispersion)
+            found = coefficients, fits.mean, totals, largest
+            _predict(genes, design.columns, design.runs, family.is_binary, *found)
+        return totals, largest.view(np.float32)
+
     n, size = len(controls), controls.n_coefficients
-    many = screen.has_controls and n >= _CELLS_PER_COEFFICIENT * size
-    fits.leverage[:] = screen.design.leverage
-    for row, (y, mean) in enumerate(zip(counts, fits.mean, strict=True)):
-        if many and y[:n].sum() >= _COUNTS_PER_COEFFICIENT * size:
-            fits.dispersion[row] = _fit(y[:n], controls, screen, family, mean)
-            if mean.max() <= _FARTHEST_EXTRAPOLATION * mean[:n].max():
-                fits.leverage[row], fits.n_fitted[row] = controls.leverage, n
-                continue
-        fits.dispersion[row] = _fit_on_everyone(y, screen, family, mean, tames and family.is_count)
+    fits.leverage[:] = design.leverage
+    if screen.has_controls and n >= _CELLS_PER_COEFFICIENT * size:
+        enough = counts[:, :n].sum(axis=1) >= _COUNTS_PER_COEFFICIENT * size
+        _, largest = fit(enough, controls, whole, ~left)
+        in_controls = fits.mean[enough, :n].max(axis=1)
+        left[enough] = ~(largest[enough] <= _FARTHEST_EXTRAPOLATION * in_controls)
+        fits.leverage[~left], fits.n_fitted[~left] = controls.leverage, n
+    totals = np.array([y.sum() if needed else 0.0 for y, needed in zip(counts, left, strict=True)])
+    is_rare = (totals < _COUNTS_PER_COEFFICIENT * design.n_coefficients) & (
+        tames and family.is_count
+    )
+    if screen.has_controls and family.is_count:  # Most cells are in no given pair: a sample serves.
+        steps = thinning_steps(totals, design)
+        fitted, _ = fit(left & (steps > 1), design, steps, is_rare)
+        left &= ~(np.abs(fitted / np.maximum(totals, 1) - 1) < _MOST_IMBALANCE)
+    fit(left, design, whole, is_rare)
     return fits

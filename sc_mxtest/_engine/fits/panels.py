@@ -1,14 +1,19 @@
-"""The fitted means of `WIDTH` targets at once, as a *panel* of reference cells × targets."""
+"""The fitted means of up to `WIDTH` targets at once, as a *panel* of reference cells × targets."""
 
 import numpy as np
 
 from ..._core.kernels import lean_kernel
-from ..._core.kernels.simd import SIMD_WIDTH, add_to, broadcast, load, multiply_add
+from ..._core.kernels.simd import SIMD_WIDTH, broadcast, load, multiply_add, store
 from ..._core.kernels.types import Float32Array, Float64Array, IntArray
 from ..._core.models.newton import mean_of
 
 WIDTH = 2 * SIMD_WIDTH
 _FILLED = 128  # Cells whose predictors, 16 kB, are still in the first when they become means.
+
+
+def panel_width(n_columns: int) -> int:
+    """A panel with few columns is half as wide, and costs about half as much."""
+    return WIDTH if n_columns > SIMD_WIDTH else SIMD_WIDTH
 
 
 @lean_kernel
@@ -20,25 +25,24 @@ def fill_panel(
     first: int,
     panel: Float32Array,
 ) -> None:
-    """Set the zeros of `panel` to the fitted means of `runs`, whose row `first` is its row 0.
+    """Set `panel` to the fitted means of `runs`, whose row `first` is its row 0.
 
     `coefficients` has a column for each of the panel's.
     """
-    n_strata = len(coefficients) - len(columns)
+    n_strata, width = len(coefficients) - len(columns), panel.shape[1]
     values = panel.reshape(-1)
     for run in range(len(runs)):
         for start in range(runs[run, 0], runs[run, 1], _FILLED):
             stop = min(start + _FILLED, runs[run, 1])
-            for cell in range(start, stop):
-                low = load(coefficients, runs[run, 2] * WIDTH)
-                high = load(coefficients, runs[run, 2] * WIDTH + SIMD_WIDTH)
-                for j in range(len(columns)):
-                    z, slope = broadcast(columns[j, np.uint64(cell)]), (n_strata + j) * WIDTH
-                    low = multiply_add(z, load(coefficients, slope), low)
-                    high = multiply_add(z, load(coefficients, slope + SIMD_WIDTH), high)
-                add_to(panel, (cell - first) * WIDTH, low)
-                add_to(panel, (cell - first) * WIDTH + SIMD_WIDTH, high)
-            written = values[(start - first) * WIDTH : (stop - first) * WIDTH]
+            for half in range(0, width, SIMD_WIDTH):
+                for cell in range(start, stop):
+                    predictor = load(coefficients, runs[run, 2] * width + half)
+                    for j in range(len(columns)):
+                        slopes = load(coefficients, (n_strata + j) * width + half)
+                        z = broadcast(columns[j, np.uint64(cell)])
+                        predictor = multiply_add(z, slopes, predictor)
+                    store(panel, (cell - first) * width + half, predictor)
+            written = values[(start - first) * width : (stop - first) * width]
             for i in range(len(written)):
                 written[i] = mean_of(written[i], binary)
 

@@ -19,7 +19,7 @@ from ..._core.models.nuisance import check_glm_size
 from ..._core.null.saddlepoint import log_odds_of_draws
 from ..screen import Screen, Status
 from ..workers import Workers
-from .panels import WIDTH, fill_few_cells, fill_panel
+from .panels import fill_few_cells, fill_panel, panel_width
 
 _TARGETS_PER_TASK = 8
 _CERTAIN = 0.999  # A cell this sure to be treated tells nothing.
@@ -32,7 +32,7 @@ class ReferenceMeans(Protocol):
     def column(self, target: int) -> NDArray[np.float32]: ...
 
     def panel(self, targets: NDArray[np.intp]) -> NDArray[np.float32]:
-        """A reference cells × `WIDTH` array, whose first columns are those of `targets`."""
+        """A reference cells × `panel_width` array, whose first columns are those of `targets`."""
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,18 @@ class GlmMeans:
     def column(self, target: int) -> NDArray[np.float32]:
         return fitted_means(self.screen.reference_design, self.coefficients[target], self.family)
 
+    def side_by_side(self, targets: NDArray[np.intp]) -> NDArray[np.float32]:
+        """The coefficients of `targets`, as `fill_panel` takes them."""
+        coefficients = aligned_zeros(self.coefficients.shape[1], panel_width(len(targets)))
+        coefficients[:, : len(targets)] = self.coefficients[targets].T
+        return coefficients
+
     def panel(self, targets: NDArray[np.intp], rows: slice | None = None) -> NDArray[np.float32]:
         design = self.screen.reference_design
         start, stop = (rows.start, rows.stop) if rows else (0, len(design))
         runs = design.runs[(start <= design.runs[:, 0]) & (design.runs[:, 0] < stop)]
-        coefficients = aligned_zeros(self.coefficients.shape[1], WIDTH)
-        coefficients[:, : len(targets)] = self.coefficients[targets].T
-        panel = aligned_zeros(stop - start, WIDTH)
+        coefficients = self.side_by_side(targets)
+        panel = aligned_zeros(stop - start, coefficients.shape[1])
         fill_panel(design.columns, runs, coefficients, self.family.is_binary, start, panel)
         return panel
 
@@ -186,8 +191,8 @@ class Propensities:
 
 
 def _fit_target(screen: Screen, family: Family, target: int) -> tuple[NDArray[np.floating], ...]:
-    rows, x, places = screen.rows_of(target)
-    at_own = screen.design.take(rows[places])
+    cells, x, _ = screen.x_of(target, screen.treated)
+    at_own = screen.design.take(cells)
     design = screen.reference_design.join(at_own) if screen.has_controls else screen.design
     coefficients, _ = fit_coefficients(x, design, family)
     means = fitted_means(at_own, coefficients, family)

@@ -16,7 +16,7 @@ from ..._log import logger
 from ..._random import Seed, named_seed
 from ..screen import Screen, Status, entry_targets
 from ..workers import Workers
-from .panels import WIDTH
+from .panels import panel_width
 from .propensity import GlmMeans, Propensities, ReferenceMeans, fit_target_glms
 
 
@@ -31,7 +31,7 @@ class ColumnMeans:
 
     def panel(self, targets: NDArray[np.intp]) -> Float32Array:
         columns = np.array([self.column(target) for target in targets])
-        panel = aligned_zeros(columns.shape[1], WIDTH)
+        panel = aligned_zeros(columns.shape[1], panel_width(len(targets)))
         panel[:, : len(targets)] = columns.T
         return panel
 

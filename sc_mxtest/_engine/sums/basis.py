@@ -12,23 +12,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._core.kernels import inline, kernel, thread_map
+from ..._core.kernels.recycling import recycled
 from ..._core.kernels.simd import (
     SIMD_WIDTH,
     Vector,
     aligned_zeros,
     broadcast,
     load,
+    load_two,
     multiply_add,
     store,
+    store_twos,
 )
 from ..._core.kernels.types import Float32Array, Float64Array, IntArray
 from ..._core.models.design import split_runs
-from ..fits.panels import WIDTH
+from ..fits.panels import WIDTH, fill_panel, panel_width
 from ..fits.propensity import GlmMeans
-from .panels import TILE
+from .panels import TILE, sum_features
 
+f32 = np.float32
 _SAMPLED = 6 * WIDTH  # Targets that the basis is learnt from: half as many again as the top rank.
-_RANKS = (8, 12, 16, 24, 32, 64, 96, 128)  # Past one panel, a part of one costs as much as a whole.
+_USUAL = _SAMPLED - WIDTH
+_ODD_WEIGHT = 0.1  # The others get the columns that the usual ones can spare.
+# Past one panel, a part of one costs as much as a whole.
+_RANKS = (3, 4, 6, 8, 12, 16, 24, 32, 64, 96, 128)
 # `benchmarks/fit_and_sum_thresholds.py` weighs other values of these.
 _TOLERANCE = 4e-4  # On the error that a target's approximation adds to a z score.
 _AIM = 1 / 6  # The sample's error over the tolerance at which nearly every target is served,
@@ -38,9 +45,12 @@ _LOADING_COST = 0.7  # What a pair pays for each loading, over what it pays for 
 _STRATUM_COST = 60_000  # In the same unit, what a gene pays to make the rows of one stratum.
 _CHEAP = WIDTH / 4  # In columns of a panel.
 _ROUNDING = 1e-12  # Of the largest eigenvalue: a smaller one is single-precision noise.
+_PROJECTED = 256  # Cells at a time. Sums over so few keep nearly all of single precision:
+_LOST = 3e-7  # a squared error is a difference of two, and known to this share of them.
+GROUP = SIMD_WIDTH // 2  # A vector holds so many rows, for two loadings.
 _CACHED_LOADINGS = 2**17  # 512 kB of them stay in the second-level cache for all genes of a block.
 
-Four = tuple[np.uint64, np.uint64, np.uint64, np.uint64]
+Four = tuple[int, int, int, int]
 FourVectors = tuple[Vector, Vector, Vector, Vector]
 
 
@@ -49,49 +59,54 @@ class Basis:
     """`panels` hold U. ``loadings[k - 1][target]`` is V for the k-th power, by stratum and column.
 
     `error` is each target's ‖p − U v‖ / ‖p‖, and NaN for a target that the basis does not serve.
+    `brief` is V for the squares with as few columns as a tail needs, and their number.
     """
 
     means: GlmMeans
     rank: int
     panels: list[Float32Array]
     loadings: Float32Array
+    brief: tuple[Float32Array, int]
     error: Float32Array
 
-    def expand(
-        self, sums: Float32Array, groups: IntArray, gene: IntArray, target: IntArray, power: int
-    ) -> Float32Array:
-        """Turn sums against the basis into sums against a power of each pair's propensity.
 
-        A gene has that many `groups` of lanes in ``sums[gene, group, loading, lane]``. Pairs are
-        sorted by gene and then by target, and the result is pairs × all lanes.
-        """
-        out = np.empty((len(gene), sums.shape[1] * SIMD_WIDTH), np.float32)
-        edges = np.searchsorted(gene, np.arange(len(sums) + 1))
-        _expand(sums, groups, self.loadings[power - 1], edges, target, out)
-        return out
+def expand(
+    loadings: Float32Array, sums: Float32Array, groups: IntArray, gene: IntArray, target: IntArray
+) -> Float32Array:
+    """Turn sums against the basis into sums against what has each target's `loadings`.
+
+    A gene has that many `groups` of `GROUP` rows, and loading j of a row is at
+    ``sums[gene, group, j // 2, row, j % 2]``. Pairs are sorted by gene and then by target, and
+    the result is pairs × all rows.
+    """
+    out = recycled(len(gene), sums.shape[1] * GROUP)
+    _expand(sums, groups, loadings, np.searchsorted(gene, np.arange(len(sums) + 1)), target, out)
+    return out
+
+
+def in_twos(values: Float32Array) -> Float32Array:
+    """`values` with its last axis made even, as `expand` needs the loadings."""
+    out = np.zeros((*values.shape[:-1], -(-values.shape[-1] // 2) * 2), f32)
+    out[..., : values.shape[-1]] = values
+    return out
 
 
 @inline
 def _four_loadings(
-    loadings: Float32Array, targets: Four, j: int, row: Vector, sums: FourVectors
+    loadings: Float32Array, starts: Four, j: int, rows: Vector, sums: FourVectors
 ) -> FourVectors:
     return (
-        multiply_add(broadcast(loadings[targets[0], j]), row, sums[0]),
-        multiply_add(broadcast(loadings[targets[1], j]), row, sums[1]),
-        multiply_add(broadcast(loadings[targets[2], j]), row, sums[2]),
-        multiply_add(broadcast(loadings[targets[3], j]), row, sums[3]),
+        multiply_add(load_two(loadings, starts[0] + j), rows, sums[0]),
+        multiply_add(load_two(loadings, starts[1] + j), rows, sums[1]),
+        multiply_add(load_two(loadings, starts[2] + j), rows, sums[2]),
+        multiply_add(load_two(loadings, starts[3] + j), rows, sums[3]),
     )
 
 
 @inline
-def _four_targets(target: IntArray, first: int, last: int) -> Four:
-    one, two = np.uint64(target[min(first, last)]), np.uint64(target[min(first + 1, last)])
-    return (
-        one,
-        two,
-        np.uint64(target[min(first + 2, last)]),
-        np.uint64(target[min(first + 3, last)]),
-    )
+def _four_starts(target: IntArray, first: int, last: int, length: int) -> Four:
+    one, two = target[min(first, last)] * length, target[min(first + 1, last)] * length
+    return one, two, target[min(first + 2, last)] * length, target[min(first + 3, last)] * length
 
 
 @kernel
@@ -113,20 +128,18 @@ def _expand(
                 stop += 1
             cursors[gene] = stop
             for group in range(groups[gene]):
-                offset = (gene * sums.shape[1] + group) * length
+                offset = (gene * sums.shape[1] + group) * length * GROUP
                 for first in range(start, stop, 8):
-                    early, late = (
-                        _four_targets(target, first, stop - 1),
-                        _four_targets(target, first + 4, stop - 1),
-                    )
+                    early = _four_starts(target, first, stop - 1, length)
+                    late = _four_starts(target, first + 4, stop - 1, length)
                     low = high = (broadcast(0), broadcast(0), broadcast(0), broadcast(0))
-                    for j in range(np.uint64(length)):
-                        row = load(sums, (offset + np.int64(j)) * SIMD_WIDTH)
-                        low = _four_loadings(loadings, early, j, row, low)
-                        high = _four_loadings(loadings, late, j, row, high)
+                    for j in range(0, length, 2):
+                        rows = load(sums, offset + j * GROUP)
+                        low = _four_loadings(loadings, early, j, rows, low)
+                        high = _four_loadings(loadings, late, j, rows, high)
                     found = low + high
                     for k in range(min(8, stop - first)):
-                        store(out, (first + k) * out.shape[1] + group * SIMD_WIDTH, found[k])
+                        store_twos(out, (first + k) * out.shape[1] + group * GROUP, found[k])
 
 
 def _is_cheaper(rank: int, n_strata: int, n_reference: int, pairs_per_gene: float) -> bool:
@@ -134,6 +147,16 @@ def _is_cheaper(rank: int, n_strata: int, n_reference: int, pairs_per_gene: floa
     direct = pairs_per_gene * n_reference
     expanding = (_LOADING_COST * pairs_per_gene * rank + _STRATUM_COST) * n_strata
     return _LEAST_GAIN * (max(rank, WIDTH) * n_reference + expanding) < direct
+
+
+def _choose_sample(means: GlmMeans, sizes: IntArray) -> tuple[NDArray[np.intp], Float64Array]:
+    """Targets of all sizes, then those with the oddest slopes, and the weight of each."""
+    usual = np.argsort(sizes, kind="stable")[np.linspace(0, len(sizes) - 1, _USUAL).astype(int)]
+    slopes = means.coefficients[:, means.screen.design.n_strata :]
+    odd = np.argsort(-np.linalg.norm(slopes - np.median(slopes, axis=0), axis=1), kind="stable")
+    sample = np.append(usual.reshape(WIDTH, -1).T, odd[:WIDTH])  # Each panel spans all sizes.
+    weights = np.repeat([1, _ODD_WEIGHT], [_USUAL, WIDTH])
+    return sample, weights / np.sqrt(np.maximum(sizes[sample], 1))
 
 
 def _sampled_columns(
@@ -148,34 +171,57 @@ def _sampled_columns(
     return np.hstack([*parts, parts[0] ** 2]) * np.append(weights, weights[:WIDTH])
 
 
+@kernel
+def _add_projections(
+    z: Float32Array,
+    runs: IntArray,
+    coefficients: Float32Array,
+    binary: bool,
+    columns: Float32Array,
+    loadings: Float64Array,
+    squares: Float64Array,
+) -> None:
+    """Add Σ column × pᵏ to ``loadings[k - 1, stratum]``, and Σ p²ᵏ to ``squares[k - 1]``."""
+    width, every_column = coefficients.shape[1], np.arange(len(columns))
+    means, powered = np.empty((_PROJECTED, width), f32), np.empty((_PROJECTED, width), f32)
+    sums, tile = np.empty((len(columns), 1, width), f32), np.zeros((1, 3), np.int64)
+    for run in range(len(runs)):
+        start, tile[0, 0], tile[0, 1] = runs[run, 0], runs[run, 0], runs[run, 1]
+        fill_panel(z, runs[run : run + 1], coefficients, binary, start, means)
+        for power in range(len(loadings)):
+            for half in range(0, width, SIMD_WIDTH):
+                total = broadcast(0)
+                for at in range(half, (runs[run, 1] - start) * width, width):
+                    value = load(means, at) * load(powered, at) if power else load(means, at)
+                    store(powered, at, value)
+                    total = multiply_add(value, value, total)
+                store(sums, half, total)
+            for j in range(width):
+                squares[power, j] += sums[0, 0, j]
+            sums.fill(0)
+            sum_features(powered, tile, columns, every_column, start, sums)
+            into, found = loadings[power, runs[run, 2]].reshape(-1), sums.reshape(-1)
+            for j in range(len(found)):
+                into[j] += found[j]
+
+
 def _project(
-    basis: tuple[GlmMeans, list[Float32Array], list[slice], int],
-    highest_power: int,
-    targets: NDArray[np.intp],
-) -> tuple[Float32Array, Float64Array]:
-    """The loadings of `targets`, and the sums of p, p² and the squared errors of p and p²."""
-    means, panels, tiles, rank = basis
-    n_strata = means.screen.design.n_strata
-    loadings = np.zeros((highest_power, n_strata, rank, WIDTH), np.float32)
-    sums = np.zeros((4, WIDTH))
-    whole = means.panel(targets)
-    strata = means.screen.design.strata
-    for checking in (False, True):
-        for rows in tiles:
-            parts = [panel[rows] for panel in panels]
-            columns = np.hstack(parts) if rank > WIDTH else parts[0][:, :rank]
-            powered = whole[rows]
-            for power, loading in enumerate(loadings[:, strata[rows.start]]):
-                powered = powered * whole[rows] if power else powered
-                if not checking:
-                    loading += columns.T @ powered
-                elif power < 2:
-                    miss = columns @ loading
-                    miss -= powered
-                    sums[power] += np.ones(len(miss), np.float32) @ powered
-                    sums[2 + power] += np.einsum("ij,ij->j", miss, miss)
-    by_target = loadings.reshape(highest_power, -1, WIDTH).transpose(0, 2, 1)
-    return by_target[:, : len(targets)], sums[:, : len(targets)]
+    means: GlmMeans, columns: Float32Array, runs: IntArray, powers: int, targets: NDArray[np.intp]
+) -> tuple[Float32Array, Float64Array, Float64Array]:
+    """The loadings of `targets`, their Σ p and Σ p², and the squared errors of p and p² by rank.
+
+    The last of `columns` is 1. The others are orthonormal, so what they miss follows from the sums.
+    """
+    design, coefficients = means.screen.reference_design, means.side_by_side(targets)
+    sums = np.zeros((powers, design.n_strata, len(columns), coefficients.shape[1]))
+    squares = np.zeros((powers, coefficients.shape[1]))
+    binary = means.family.is_binary
+    _add_projections(design.columns, runs, coefficients, binary, columns, sums, squares)
+    loadings, used = sums[:, :, :-1], slice(len(targets))
+    missed = squares[:2, None] - np.square(loadings[:2]).sum(axis=1).cumsum(axis=1)
+    missed = np.maximum(missed, 0) + _LOST * squares[:2, None]
+    totals = sums[:2, :, -1].sum(axis=1)
+    return np.moveaxis(loadings[..., used], -1, 1).astype(f32), totals[:, used], missed[..., used]
 
 
 def find_basis(
@@ -190,10 +236,11 @@ def find_basis(
     affordable = [r for r in _RANKS if _is_cheaper(r, design.n_strata, len(design), pairs_per_gene)]
     if not affordable or len(sizes) < 2 * WIDTH:
         return None
-    sample = np.argsort(sizes, kind="stable")[np.linspace(0, len(sizes) - 1, _SAMPLED).astype(int)]
-    sample = sample.reshape(WIDTH, -1).T.ravel()  # Each panel then spans all sizes.
-    tiles = split_runs(design.strata, TILE)
-    sampled = partial(_sampled_columns, means, sample, 1 / np.sqrt(np.maximum(sizes[sample], 1)))
+    sample, weights = _choose_sample(means, sizes)
+    tiles, sampled = (
+        split_runs(design.strata, TILE),
+        partial(_sampled_columns, means, sample, weights),
+    )
 
     def gram(tile: NDArray[np.int64]) -> Float64Array:
         columns = sampled(tile)
@@ -203,7 +250,8 @@ def find_basis(
     for tile, part in zip(tiles, thread_map(gram, tiles, n_jobs), strict=True):
         grams[tile[2]] += part
     values, vectors = map(np.array, zip(*thread_map(np.linalg.eigh, grams, n_jobs), strict=True))
-    missed = {rank: np.sqrt(abs(values[:, :-rank].sum()) / _SAMPLED) for rank in affordable}
+    of_usual = values * (1 - np.square(vectors[:, _USUAL:_SAMPLED]).sum(axis=1))
+    missed = {rank: np.sqrt(abs(of_usual[:, :-rank].sum()) / _USUAL) for rank in affordable}
     rank = next((r for r in affordable if missed[r] < _AIM * _TOLERANCE), affordable[-1])
     # A few unserved targets cost a whole panel, so a cheap larger rank is worth having.
     loading = _LOADING_COST * pairs_per_gene * design.n_strata
@@ -215,17 +263,26 @@ def find_basis(
     above_rounding = values > _ROUNDING * values[:, :1] + 1e-30
     mixing = vectors * (above_rounding / np.sqrt(np.maximum(values, 1e-30)))[:, None]
 
-    panels = [aligned_zeros(len(design), WIDTH) for _ in range(0, rank, WIDTH)]
-    slices = [slice(start, stop) for start, stop, _ in tiles]
+    columns = np.ones((rank + 1, len(design)), f32)
     mixed = thread_map(lambda tile: sampled(tile) @ mixing[tile[2]], tiles, n_jobs)
-    for rows, columns in zip(slices, mixed, strict=True):
-        for index, panel in enumerate(panels):
-            panel[rows, :rank] = columns[:, index * WIDTH : (index + 1) * WIDTH]
+    for (start, stop, _), part in zip(tiles, mixed, strict=True):
+        columns[:rank, start:stop] = part.T
+    panels = [aligned_zeros(len(design), panel_width(rank)) for _ in range(0, rank, WIDTH)]
+    for index, panel in enumerate(panels):
+        panel[:, :rank] = columns[:rank][index * WIDTH :][:WIDTH].T
 
     groups = np.split(np.arange(len(sizes)), range(WIDTH, len(sizes), WIDTH))
-    project = partial(_project, (means, panels, slices, rank), highest_power)
-    loadings, sums = zip(*thread_map(project, groups, n_jobs), strict=True)
-    total, squares, miss, squares_miss = np.hstack(sums) + 1e-300
-    served = np.maximum(miss, squares_miss) < _TOLERANCE**2 * (total - squares)
-    error = np.where(served, np.sqrt(miss / squares), np.nan).astype(np.float32)
-    return Basis(means, rank, panels, np.ascontiguousarray(np.hstack(loadings)), error)
+    runs = split_runs(design.strata, _PROJECTED)
+    found = thread_map(partial(_project, means, columns, runs, highest_power), groups, n_jobs)
+    loadings, totals, missed = zip(*found, strict=True)
+    (total, squares), (miss, squares_miss) = np.hstack(totals) + 1e-300, np.dstack(missed)
+    allowed = _TOLERANCE**2 * (total - squares)
+    served = np.maximum(miss[-1], squares_miss[-1]) < allowed
+    error = np.where(served, np.sqrt(miss[-1] / squares), np.nan).astype(f32)
+    whole, enough = (
+        np.hstack(loadings),
+        1 + (squares_miss < allowed)[:, served].all(axis=1).argmax(),
+    )
+    brief = in_twos(whole[1, :, :, :enough].reshape(len(sizes), -1))
+    by_power = in_twos(whole.reshape(highest_power, len(sizes), -1))
+    return Basis(means, rank, panels, by_power, (brief, int(enough)), error)

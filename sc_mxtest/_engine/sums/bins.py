@@ -21,9 +21,10 @@ _BITS = 2  # 2**_BITS bins for each doubling.
 _PER_SIGN = 16 << _BITS  # Sixteen doublings; the last bin takes all beyond.
 _SCREENED = 128  # Cells that one vectorised comparison clears of holding a new extreme.
 # A sparse gene's counts lie this many doublings out or more. A tail can turn on where one lies
-# among the others, so their bins are twice as fine.
-_COUNTS_BEGIN = 4
-MOST_BINS = N_EXTREME + 3 * _PER_SIGN
+# among the others, so their bins are twice as fine, and those of a very sparse one four times.
+_COUNTS_BEGIN, _RARE_COUNTS_BEGIN = 4, 7
+_POSITIVE = 176  # As many as a byte has keys left for, which reach nearly as far.
+MOST_BINS = N_EXTREME + _PER_SIGN + _POSITIVE
 
 
 @inline
@@ -70,9 +71,10 @@ def _sort_into_bins(
     """Fill one gene's part of a `Bins`, and return its number of bins."""
     keys = np.empty(len(residual), np.uint8)
     for i in range(len(residual)):
-        fine = min(magnitude_bin(abs(residual[i]) * per_unit, _BITS + 1), 2 * _PER_SIGN - 1)
-        step = max(fine >> 1, fine - (_COUNTS_BEGIN << _BITS))
-        keys[i] = N_EXTREME + _PER_SIGN + (step if residual[i] > 0 else -1 - (fine >> 1))
+        fine = min(magnitude_bin(abs(residual[i]) * per_unit, _BITS + 2), 4 * _PER_SIGN - 1)
+        step = max(fine >> 1, fine - (_RARE_COUNTS_BEGIN << (_BITS + 1)))
+        step = min(max(fine >> 2, step - (_COUNTS_BEGIN << _BITS)), _POSITIVE - 1)
+        keys[i] = N_EXTREME + _PER_SIGN + (step if residual[i] > 0 else -1 - (fine >> 2))
     _find_extreme_cells(residual, extreme_cells)
     for rank in range(len(extreme_cells)):
         keys[extreme_cells[rank]] = rank

@@ -1,48 +1,70 @@
-"""Sums over the reference cells, for `WIDTH` columns at once.
+"""Sums over the reference cells, for all columns of a panel at once.
 
-A *panel* is a reference cells × `WIDTH` array: the propensities of that many targets, or that many
-columns of a basis for them. The reference cells are cut into tiles, whose part of a panel stays in
-the cache while every gene of a block is summed against it.
+A *panel* is a reference cells × `panel_width` array: the propensities of that many targets, or that
+many columns of a basis for them. The reference cells are cut into tiles, whose part of a panel
+stays in the cache while every gene of a block is summed against it.
 """
 
 import numpy as np
 
-from ..._core.kernels import lean_kernel
-from ..._core.kernels.simd import SIMD_WIDTH, add_to, broadcast, load, multiply_add
+from ..._core.kernels import inline, lean_kernel
+from ..._core.kernels.simd import (
+    SIMD_WIDTH,
+    Vector,
+    add_to,
+    broadcast,
+    load,
+    multiply_add,
+    prefetch,
+)
 from ..._core.kernels.types import Float32Array, IntArray
-from ..fits.panels import WIDTH
 
 TILE = 4096  # Cells whose part of a panel, 512 kB, stays in the second-level cache.
+Four = tuple[Vector, Vector, Vector, Vector]
+
+
+@inline
+def _add_multiples(weights: Four, row: Vector, sums: Four) -> Four:
+    return (
+        multiply_add(weights[0], row, sums[0]),
+        multiply_add(weights[1], row, sums[1]),
+        multiply_add(weights[2], row, sums[2]),
+        multiply_add(weights[3], row, sums[3]),
+    )
 
 
 @lean_kernel
 def sum_features(
-    panel: Float32Array, tiles: IntArray, features: Float32Array, genes: IntArray, out: Float32Array
+    panel: Float32Array,
+    tiles: IntArray,
+    features: Float32Array,
+    genes: IntArray,
+    first: int,
+    out: Float32Array,
 ) -> None:
-    """Add Σ feature × column to ``out[k, stratum]``, for the k-th of the rows `genes`."""
-    last = len(genes) - 1
+    """Add Σ feature × column to ``out[k, stratum]``, for the k-th of the rows `genes`.
+
+    The panel begins at the cell `first`.
+    """
+    last, width, zero = len(genes) - 1, panel.shape[1], broadcast(0)
     for tile in range(len(tiles)):
         start, stop, stratum = tiles[tile, 0], tiles[tile, 1], tiles[tile, 2]
         for k in range(0, len(genes), 4):  # Four genes share each load of the panel.
             f0, f1 = features[genes[k], start:], features[genes[min(k + 1, last)], start:]
             f2 = features[genes[min(k + 2, last)], start:]
             f3 = features[genes[min(k + 3, last)], start:]
-            low0 = high0 = low1 = high1 = low2 = high2 = low3 = high3 = broadcast(0)
+            low = high = (zero, zero, zero, zero)
             for i in range(stop - start):
-                row = (start + i) * WIDTH
-                low, high = load(panel, row), load(panel, row + SIMD_WIDTH)
-                a, b, c, d = broadcast(f0[i]), broadcast(f1[i]), broadcast(f2[i]), broadcast(f3[i])
-                low0, high0 = multiply_add(a, low, low0), multiply_add(a, high, high0)
-                low1, high1 = multiply_add(b, low, low1), multiply_add(b, high, high1)
-                low2, high2 = multiply_add(c, low, low2), multiply_add(c, high, high2)
-                low3, high3 = multiply_add(d, low, low3), multiply_add(d, high, high3)
-            sums = (low0, high0, low1, high1, low2, high2, low3, high3)
-            for j in range(2 * min(4, len(genes) - k)):
-                add_to(
-                    out,
-                    ((k + j // 2) * out.shape[1] + stratum) * WIDTH + j % 2 * SIMD_WIDTH,
-                    sums[j],
-                )
+                row = (start - first + i) * width
+                values = broadcast(f0[i]), broadcast(f1[i]), broadcast(f2[i]), broadcast(f3[i])
+                low = _add_multiples(values, load(panel, row), low)
+                if width > SIMD_WIDTH:
+                    high = _add_multiples(values, load(panel, row + SIMD_WIDTH), high)
+            for j in range(min(4, len(genes) - k)):
+                place = ((k + j) * out.shape[1] + stratum) * out.shape[2]
+                add_to(out, place, low[j])
+                if width > SIMD_WIDTH:
+                    add_to(out, place + SIMD_WIDTH, high[j])
 
 
 @lean_kernel
@@ -60,26 +82,30 @@ def sum_bins(
     c is a column of the panel, and a the residual of the k-th of `genes`. `order` lists each
     tile's cells by bin, and ``starts[gene, tile]`` says where in it each bin begins.
     """
-    n_bins, n_strata = out.shape[2], out.shape[3]
-    one, stride = broadcast(1), n_bins * n_strata * WIDTH
+    (n_bins, n_strata, columns), width = out.shape[2:], panel.shape[1]
+    zero, one, stride = broadcast(0), broadcast(1), n_bins * n_strata * columns
     for tile in range(len(tiles)):
         start, stratum = tiles[tile, 0], tiles[tile, 2]
         for k in range(len(genes)):
             values, cells = residual[genes[k], start:], order[genes[k], start:]
             edges = starts[genes[k], tile]
+            for i in range(0, tiles[tile, 1] - start, SIMD_WIDTH):  # They are read in no order.
+                prefetch(
+                    residual, genes[min(k + 1, len(genes) - 1)] * residual.shape[1] + start + i
+                )
             for bin_ in range(n_bins):
                 if edges[bin_] == edges[bin_ + 1]:
                     continue
-                low0 = high0 = low1 = high1 = low2 = high2 = low3 = high3 = broadcast(0)
+                low = high = (zero, zero, zero, zero)
                 for i in range(np.uint64(edges[bin_]), np.uint64(edges[bin_ + 1])):
-                    row, value = (start + cells[i]) * WIDTH, values[cells[i]]
-                    low, high = load(panel, row), load(panel, row + SIMD_WIDTH)
-                    a, b = broadcast(value), broadcast(value * value)
-                    low0, high0 = multiply_add(one, low, low0), multiply_add(one, high, high0)
-                    low1, high1 = multiply_add(a, low, low1), multiply_add(a, high, high1)
-                    low2, high2 = multiply_add(b, low, low2), multiply_add(b, high, high2)
-                    low3, high3 = multiply_add(low, low, low3), multiply_add(high, high, high3)
-                sums = (low0, high0, low1, high1, low2, high2, low3, high3)
-                place = 4 * k * stride + (bin_ * n_strata + stratum) * WIDTH
-                for j in range(8):
-                    add_to(out, place + j // 2 * stride + j % 2 * SIMD_WIDTH, sums[j])
+                    row, value = (start + cells[i]) * width, values[cells[i]]
+                    a, b, c = broadcast(value), broadcast(value * value), load(panel, row)
+                    low = _add_multiples((one, a, b, c), c, low)
+                    if width > SIMD_WIDTH:
+                        c = load(panel, row + SIMD_WIDTH)
+                        high = _add_multiples((one, a, b, c), c, high)
+                place = 4 * k * stride + (bin_ * n_strata + stratum) * columns
+                for j in range(4):
+                    add_to(out, place + j * stride, low[j])
+                    if width > SIMD_WIDTH:
+                        add_to(out, place + j * stride + SIMD_WIDTH, high[j])

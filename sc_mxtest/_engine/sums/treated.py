@@ -7,14 +7,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._core.kernels import lean_kernel
-from ..._core.kernels.simd import SIMD_WIDTH, add_to, aligned_zeros, broadcast, load, multiply_add
+from ..._core.kernels.simd import (
+    SIMD_WIDTH,
+    add_to,
+    aligned_zeros,
+    broadcast,
+    load,
+    multiply_add,
+    transpose,
+)
 from ..._core.kernels.types import Float32Array, IntArray
 from ..fits.panels import WIDTH
 from ..fits.propensity import Propensities
 from ..screen import entry_targets
 from .panels import TILE
-
-_TRANSPOSED = 128  # Cells whose rows, 16 kB, stay in the first-level cache while genes are added.
 
 
 @lean_kernel
@@ -33,12 +39,15 @@ def _sum_entries(
         if entry == stop:
             continue
         size = min(TILE, features.shape[1] - index * TILE)
-        for start in range(0, size, _TRANSPOSED):
-            rows = tile[start:]
-            for gene in range(len(features)):
-                values = features[gene, index * TILE + start :]
-                for i in range(min(_TRANSPOSED, size - start)):
-                    rows[i, gene] = values[i]
+        whole_genes, whole_cells = len(features) // SIMD_WIDTH, size // SIMD_WIDTH
+        for gene in range(0, whole_genes * SIMD_WIDTH, SIMD_WIDTH):
+            for i in range(0, whole_cells * SIMD_WIDTH, SIMD_WIDTH):
+                start = gene * features.shape[1] + index * TILE + i
+                transpose(features, start, tile, i * WIDTH + gene)
+        for gene in range(len(features)):
+            values = features[gene, index * TILE :]
+            for i in range(whole_cells * SIMD_WIDTH * (gene < whole_genes * SIMD_WIDTH), size):
+                tile[i, gene] = values[i]
         while entry < stop:
             current = target[np.uint64(entry)]
             low = high = second_low = second_high = broadcast(0)

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..._core.kernels import inline
-from ..._core.kernels.types import BoolArray, Float32Array, Float64Array, IntArray
+from ..._core.kernels.types import Float32Array, Float64Array, IntArray
 from ..block import COUNT_ROUNDING, Block
 
 # The rows of the result. A pair is done once `ERROR_RATIO`, error over allowance, is at most 1.
@@ -17,7 +17,8 @@ class KernelInputs(NamedTuple):
     """A block as arrays.
 
     `own_cells` and `own_means` are the treated entries. `own_edges` gives a target those of its
-    entries that lie beyond the reference cells, and `treated_edges` all of them.
+    entries that lie beyond the reference cells, and `treated_edges` all of them. `counted` is the
+    weighted count in each pair's treated cells.
     """
 
     binary: bool
@@ -25,7 +26,7 @@ class KernelInputs(NamedTuple):
     keeps_total: bool
     residual: Float32Array
     observed: Float64Array
-    has_no_count: BoolArray
+    counted: Float64Array
     sum_x: Float64Array
     log_odds: Float64Array
     unevenness: Float64Array
@@ -50,7 +51,7 @@ class KernelInputs(NamedTuple):
             block.keeps_total,
             block.residuals.values,
             observed,
-            observed + expected < COUNT_ROUNDING * expected,
+            (observed + expected) * (observed + expected >= COUNT_ROUNDING * expected),
             fits.sum_x,
             fits.log_odds,
             fits.unevenness,

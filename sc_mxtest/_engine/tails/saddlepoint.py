@@ -15,7 +15,7 @@ from ..._core.kernels.types import Float32Array, Float64Array
 from ..._core.null.conditional import conditional_tails
 from ..._core.null.saddlepoint import scratch_nodes, tails_of_terms
 from ..block import Block
-from ..sums.binned import BinSums, Index, Places, Rows
+from ..sums.binned import NO_ROWS, NO_UNIT, BinSums, Index, Places, Rows
 from ..sums.bins import Bins
 from ..sums.reference import groups_of
 from .inputs import ERROR_RATIO, LEFT, RIGHT, STATISTIC, KernelInputs, allowed_error
@@ -172,9 +172,9 @@ def tails_on_bins(inputs: KernelInputs, binned: BinSums, out: Float64Array) -> N
     bins, most_terms = binned.bins, binned.bins.n_bins.max() + inputs.most_own
     if inputs.most_own < inputs.most_binned:
         most_terms = min(most_terms, bins.n_bins.max() + MOST_OWN_BINS)
-    shared = np.full_like(bins.n_bins, bins.extreme_cells.shape[1]), bins.n_bins
-    rows = binned.moments(Rows.of([], 3, *shared), 1)
-    squares, extreme_means = binned.moments(Rows.of([], 1, *shared), 2), binned.extreme_means()
+    shared = np.full_like(bins.n_bins, bins.extreme_cells.shape[1]), bins.n_bins, NO_UNIT
+    rows = binned.moments(Rows(NO_ROWS, 3, *shared), 1)
+    squares, extreme_means = binned.moments(Rows(NO_ROWS, 1, *shared), 2), binned.extreme_means()
     step = max(_TERMS_AT_ONCE // most_terms, 1)
     for start in range(0, len(rows), step):
         some = slice(start, start + step)

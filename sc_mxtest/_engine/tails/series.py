@@ -13,11 +13,12 @@ from ..._core.kernels import exp64, inline, kernel, lean_kernel, log1p64, log64
 from ..._core.kernels.types import Float32Array, Float64Array
 from ..._core.null.conditional import weight_of_integral
 from ..._core.null.formula import lugannani_rice
-from ..sums.binned import ALL_BINS, BinSums, Places, Rows
+from ..sums.binned import ALL_BINS, BinSums, Places, Rows, listed
 from .inputs import ERROR_RATIO, LEFT, RIGHT, STATISTIC, KernelInputs, allowed_error
 
 f32 = np.float32
 _ORDERS, _SQUARED_ORDERS = 7, 5  # Of Σ p aᵏ and of Σ p² aᵏ.
+_MOMENTS = listed((ALL_BINS, _ORDERS))
 _DRAWS, _OBSERVED, _RESULT, _ROWS = 12, 13, 14, 18
 _LANES = 72  # Pairs at a time. Not a power of two, so that the rows spread over the cache.
 # Each source's error in log p, over its own size. `benchmarks/tail_thresholds.py` measures them.
@@ -140,8 +141,8 @@ def _test(
 
 def tails_by_series(inputs: KernelInputs, binned: BinSums, out: Float64Array) -> None:
     """Fill `out` for the pairs of `binned`."""
-    bins, everything = binned.bins, [(ALL_BINS, order) for order in range(_ORDERS)]
+    bins = binned.bins
     no_more = 0, bins.n_bins, bins.n_bins, bins.unit
-    rows = binned.moments(Rows.of(everything, *no_more), 1)
-    squares = binned.moments(Rows.of(everything[:_SQUARED_ORDERS], *no_more), 2)
+    rows = binned.moments(Rows(_MOMENTS, *no_more), 1)
+    squares = binned.moments(Rows(_MOMENTS[:_SQUARED_ORDERS], *no_more), 2)
     _test(inputs, bins.unit, binned.places, (rows, squares), out)
