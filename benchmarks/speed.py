@@ -23,6 +23,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import sleep, thread_time
+from unittest.mock import patch
 
 import numpy as np
 from jobs import JOBS, all_pairs, high_moi, low_moi
@@ -42,6 +43,7 @@ SCRIPTS = {
 }
 QUICK_SECONDS = 3  # A quicker job is repeated, and its best time counts.
 SAMPLES_A_SECOND = 200
+MANY_THREADS = 16
 
 
 @contextmanager
@@ -60,13 +62,20 @@ def sampled(*options):
 
 def profile(run):
     """On one thread: the share of the time in each function, and that which is serial."""
+    from sc_mxtest._analysis import run as analysis
+    from sc_mxtest._engine.budget import plan_memory
+
     with sampled() as stacks:
         run(1)
     costs = Counter()
     for stack, seconds in stacks.items():
         for frame in [frame for frame in stack.split(";") if "sc_mxtest/" in frame][-1:]:
             costs[frame.rpartition(":")[0].replace("(sc_mxtest/", "in ")] += seconds
-    with sampled("--gil") as stacks, measured() as whole:
+    # The blocks are those that `MANY_THREADS` would get.
+    planned = patch.object(
+        analysis, "plan_memory", lambda *job: plan_memory(*job[:2], MANY_THREADS)
+    )
+    with sampled("--gil") as stacks, measured() as whole, planned:
         main = -thread_time()
         run(1)
         main += thread_time()
@@ -137,7 +146,11 @@ def run_job(name, args, versions, folder):
         pickle.dump((None if job.on_disk else adata, options), file)
     adata = adata if job.peer else None  # A large screen's memory is needed for its test.
     for label, package in versions.items():
-        inside = ["--inside", f"--threads={args.threads}", *["--profile"] * args.profile]
+        inside = [
+            "--inside",
+            f"--threads={args.threads}",
+            *["--profile"] * (args.profile and label == "this"),
+        ]
         found[label] = json.loads(run_with(package, folder, "speed.py", *inside))
     ours = found["this"]
     if job.peer:

@@ -61,7 +61,7 @@ def analyse(
                 for name, kind in column_types(test, screen).items()
             }
             for part, found in run_parts(test, targets, plan, workers):
-                rows = screen.pairs.of_part(part)
+                rows = screen.pairs.span_of_part(part)
                 for name, column in results.items():
                     column[rows] = found[name]
     record = _record(selection, test, targets, results)

@@ -72,26 +72,27 @@ class Sums:
 
 @lean_kernel
 def _weigh(
-    y: Float32Array,
-    mean: Float32Array,
-    dispersion: float,
-    residual: Float32Array,
-    expected: Float32Array,
-    out: Float64Array,
+    counts: Float32Array,
+    means: Float32Array,
+    dispersions: Float64Array,
+    n_reference: int,
+    out: tuple[Float32Array, Float32Array, Float64Array],
 ) -> None:
-    """Fill w (y − μ) and w μ, for w = 1 / (1 + φ μ). Add Σ w μ, Σ w² μ and Σ a² to `out`."""
-    phi = f32(dispersion)
-    total = poisson = squares = f32(0)
-    for i in range(len(y)):
-        weight = f32(1) / (f32(1) + phi * mean[i])
-        a, e = weight * (y[i] - mean[i]), weight * mean[i]
-        residual[i], expected[i] = a, e
-        total += e
-        poisson += weight * e
-        squares += a * a
-    out[0] += total
-    out[1] += poisson
-    out[2] += squares
+    """Fill the arrays of `Residuals`, for w = 1 / (1 + φ μ)."""
+    for gene in range(len(counts)):
+        phi = f32(dispersions[gene])
+        for start, stop in (n_reference, counts.shape[1]), (np.intp(0), n_reference):
+            y, mean = counts[gene, start:stop], means[gene, start:]
+            residual, expected = out[0][gene, start:], out[1][gene, start:]
+            total = poisson = squares = f32(0)
+            for i in range(len(y)):
+                weight = f32(1) / (f32(1) + phi * mean[i])
+                a, e = weight * (y[i] - mean[i]), weight * mean[i]
+                residual[i], expected[i] = a, e
+                total += e
+                poisson += weight * e
+                squares += a * a
+            out[2][gene, 0], out[2][gene, 1], out[2][gene, 2] = total, poisson, squares
 
 
 @dataclass(frozen=True)
@@ -121,17 +122,10 @@ class Block:
     @cached_property
     def residuals(self) -> Residuals:
         shape = self.counts.shape
-        out = Residuals(recycled(*shape), recycled(*shape), np.zeros((shape[0], 3)))
-        n_reference = self.targets.screen.n_reference
+        out = recycled(*shape), recycled(*shape), np.zeros((shape[0], 3))
         dispersions = self.fits.dispersion * (self.residual_kind == "score")
-        for row, phi in enumerate(dispersions):
-            for part, totals in (
-                (slice(n_reference), out.reference_totals[row]),
-                (slice(n_reference, None), np.zeros(3)),
-            ):
-                y, mean = self.counts[row, part], self.fits.mean[row, part]
-                _weigh(y, mean, phi, out.values[row, part], out.expected[row, part], totals)
-        return out
+        _weigh(self.counts, self.fits.mean, dispersions, self.targets.screen.n_reference, out)
+        return Residuals(*out)
 
     @cached_property
     def residual_sums(self) -> list[Sums]:

@@ -21,6 +21,8 @@ MOST_CELLS = 100_000_000
 MOST_PAIRS = 10_000_000_000
 MOST_PAIRS_IN_MEMORY = 100_000_000
 _BLOCK_BYTES = 700_000_000  # Larger blocks gain little speed.
+# Python's share of a block's time is all that threads cannot share, so many get larger blocks.
+_THREADS_PER_PART, _MOST_PARTS, _LEAST_BLOCKS_A_THREAD = 2, 8, 4
 _CACHE_BYTES = 2**30  # Each worker of a cluster has a cache of its own.
 
 
@@ -32,6 +34,8 @@ class Plan:
     results_fit: bool
     result_bytes: int
     cache_bytes: int
+    parts_per_block: int = 1
+    """Over 1, a block of pairs has so many whole parts."""
 
 
 def plan_memory(size: Size, test: PairTest, threads: int) -> Plan:
@@ -77,8 +81,15 @@ def plan_memory(size: Size, test: PairTest, threads: int) -> Plan:
     wanted = max(_BLOCK_BYTES, min(SIMD_WIDTH * per_gene, room / 2))
     while genes > 1 and genes * per_gene > min(room, wanted):
         genes //= 2
-    spare = min(threads * (room - genes * per_gene), budget - least - results * results_fit)
-    return Plan(genes, results_fit, results, int(min(spare / 2, _CACHE_BYTES)))
+    parts = min(
+        threads // _THREADS_PER_PART,
+        _MOST_PARTS * test.pairs_stand_alone,
+        size.genes // (GENES_PER_PART * _LEAST_BLOCKS_A_THREAD * threads),
+        int(min(room / 2, _BLOCK_BYTES) / (GENES_PER_PART * per_gene)),
+    )
+    parts = max(parts, 1)
+    spare = min(threads * (room - parts * genes * per_gene), budget - least - results * results_fit)
+    return Plan(genes, results_fit, results, int(min(spare / 2, _CACHE_BYTES)), parts)
 
 
 def check_disk(folder: Path, needed: int, purpose: str) -> None:

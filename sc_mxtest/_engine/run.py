@@ -41,16 +41,13 @@ def column_types(test: PairTest, screen: Screen) -> dict[str, type]:
 
 
 @lean_kernel
-def _varies(values: NDArray[np.float32]) -> bool:
-    i = 1
-    while i < len(values) and values[i] == values[0]:
-        i += 1
-    return i < len(values)
-
-
-def _gene_status(counts: NDArray[np.float32]) -> NDArray[np.int8]:
-    flat = np.where(counts[:, 0] == 0, Status.gene_not_expressed, Status.gene_constant)
-    return np.where(list(map(_varies, counts)), Status.ok, flat).astype(np.int8)
+def _find_gene_status(counts: NDArray[np.float32], out: NDArray[np.int8]) -> None:
+    for gene in range(len(counts)):
+        values, i = counts[gene], 1
+        while i < len(values) and values[i] == values[0]:
+            i += 1
+        flat = Status.gene_constant if values[0] else Status.gene_not_expressed
+        out[gene] = (Status.ok if i < len(values) else flat).value
 
 
 def _test_block(test: PairTest, targets: Targets, rows: NDArray[np.intp]) -> Columns:
@@ -59,7 +56,8 @@ def _test_block(test: PairTest, targets: Targets, rows: NDArray[np.intp]) -> Col
     genes = np.arange(gene[0], gene[-1] + 1)
     gene -= genes[0]
     counts, status = screen.read(genes), targets.fits.status[target]
-    status = np.where(status, status, _gene_status(counts)[gene])
+    _find_gene_status(counts, of_genes := np.empty(len(genes), np.int8))
+    status = np.where(status, status, of_genes[gene])
     columns: Columns = {
         name: np.zeros(len(gene), kind) for name, kind in column_types(test, screen).items()
     }
@@ -67,7 +65,7 @@ def _test_block(test: PairTest, targets: Targets, rows: NDArray[np.intp]) -> Col
     if len(tested := np.flatnonzero(status == Status.ok)):
         fits = test.fit_genes(screen, counts, genes)
         block = Block(targets, genes, counts, fits, test.residual, gene[tested], target[tested])
-        _fill(columns, tested, test(block))
+        _fill(columns, tested if len(tested) < len(gene) else slice(None), test(block))
         if screen.companions:
             _retest(test, block, tested, columns)
     refused = np.flatnonzero(status)
@@ -100,20 +98,24 @@ def _retest(test: PairTest, block: Block, rows: NDArray[np.intp], out: Columns) 
         _fill(out, rows[pairs], test.for_pairs(block, pairs)(again))
 
 
-def _fill(columns: Columns, rows: NDArray[np.intp], found: Columns) -> None:
+def _fill(columns: Columns, rows: NDArray[np.intp] | slice, found: Columns) -> None:
     for name, values in found.items():
         columns[name][rows] = values
 
 
 def _joined(pieces: list[Columns]) -> Columns:
+    if len(pieces) == 1:
+        return pieces[0]
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
 
-def _test_piece(shared: tuple[PairTest, Targets, Plan], task: tuple[int, int, int]) -> Columns:
-    """One of so many pieces of a part. It is empty if the part has fewer pairs than that."""
-    (test, targets, plan), (part, piece, n_pieces) = shared, task
-    pairs, step = targets.screen.pairs, plan.genes_per_block
-    rows = np.array_split(pairs.of_part(part), n_pieces)[piece]
+def _test_piece(
+    shared: tuple[PairTest, Targets, Plan], task: tuple[list[int], int, int]
+) -> Columns:
+    """One of so many pieces of some parts. It is empty if they have fewer pairs than that."""
+    (test, targets, plan), (parts, piece, n_pieces) = shared, task
+    pairs, step = targets.screen.pairs, plan.genes_per_block * plan.parts_per_block
+    rows = np.array_split(np.concatenate(list(map(pairs.of_part, parts))), n_pieces)[piece]
     if not len(rows):
         return {
             name: np.zeros(0, kind) for name, kind in column_types(test, targets.screen).items()
@@ -129,14 +131,16 @@ def run_parts(
     test: PairTest, targets: Targets, plan: Plan, workers: Workers, done: Container[int] = ()
 ) -> Iterator[tuple[int, Columns]]:
     """Yield each part that is not `done`, with the columns of the rows `Pairs.of_part` gives."""
-    parts = [part for part in range(targets.screen.pairs.n_parts) if part not in done]
+    pairs, together = targets.screen.pairs, plan.parts_per_block
+    left = [part for part in range(pairs.n_parts) if part not in done]
+    groups = [left[start : start + together] for start in range(0, len(left), together)]
     # With few genes, threads share each part's pairs.
-    n_pieces = max(workers.threads // max(len(parts), 1), 1) if test.pairs_stand_alone else 1
-    tasks = [(part, piece, n_pieces) for part in parts for piece in range(n_pieces)]
+    n_pieces = max(workers.threads // max(len(groups), 1), 1) if test.pairs_stand_alone else 1
+    tasks = [(parts, piece, n_pieces) for parts in groups for piece in range(n_pieces)]
     results = workers.map(_test_piece, (test.portable(), targets, plan), tasks, "Testing pairs")
-    pieces = []
-    for found, (part, piece, _) in zip(results, tasks, strict=True):
-        pieces.append(found)
-        if piece == n_pieces - 1:
-            yield part, _joined(pieces) if piece else found
-            pieces = []
+    for parts in groups:
+        found, start = _joined([next(results) for _ in range(n_pieces)]), 0
+        for part in parts:
+            rows = slice(start, start := start + pairs.size_of_part(part))
+            yield part, {name: column[rows] for name, column in found.items()}
+    next(results, None)  # So that the workers tidy up.

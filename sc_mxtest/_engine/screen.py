@@ -86,6 +86,15 @@ class Pairs:
     def of_part(self, part: int) -> NDArray[np.intp]:
         return self.of_genes(*self.genes_of_part(part))
 
+    def size_of_part(self, part: int) -> int:
+        span = self.span_of_part(part)
+        return span.stop - span.start if isinstance(span, slice) else len(span)
+
+    def span_of_part(self, part: int) -> NDArray[np.intp] | slice:
+        """`of_part`, as a slice if it is one."""
+        start, stop = (gene * self.n_targets for gene in self.genes_of_part(part))
+        return slice(start, stop) if self.gene is None else self.of_part(part)
+
     def at(self, rows: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """The target and the gene of each of `rows`."""
         if self.gene is None or self.target is None:

@@ -132,6 +132,7 @@ def open_workers(n_jobs: int | None, client: Any, store: str | Path | None) -> I
     prefix = f"{_SCRATCH_PREFIX}{os.getpid()}-"
     with TemporaryDirectory(prefix=prefix, dir=parent, ignore_cleanup_errors=True) as scratch:
         try:
-            yield Workers(n_jobs, client, Path(scratch))
+            with single_threaded_blas():  # Its idle threads would spin beside ours.
+                yield Workers(n_jobs, client, Path(scratch))
         finally:
             release()

@@ -9,7 +9,7 @@ from threading import RLock
 
 import numpy as np
 
-from .simd import MARGIN, aligned_zeros
+from .simd import MARGIN, aligned_empty
 from .types import Float32Array
 
 _LEAST_VALUES = 2**20  # The allocator recycles smaller arrays by itself.
@@ -25,7 +25,7 @@ def _memory_for(size: int) -> Float32Array:
                 return _unused.pop(index)
         # What has waited longest makes room, so that sizes which do not return are not kept.
         del _unused[:1]
-    return aligned_zeros(size + size // 8)
+    return aligned_empty(size + size // 8)
 
 
 def recycled(*shape: int) -> Float32Array:
@@ -34,7 +34,7 @@ def recycled(*shape: int) -> Float32Array:
     It starts on a cache line, and has the margins of `isolated_empty`.
     """
     if (size := math.prod(shape)) < _LEAST_VALUES:
-        return aligned_zeros(size + 2 * MARGIN)[MARGIN : MARGIN + size].reshape(shape)
+        return aligned_empty(*shape, margin=MARGIN)
     memory = _memory_for(size + 2 * MARGIN)
     array = np.frombuffer(memory.data, np.float32, size, 4 * MARGIN)
     weakref.finalize(array, _unused.append, memory)
@@ -43,8 +43,7 @@ def recycled(*shape: int) -> Float32Array:
 
 def recycled_zeros(*shape: int) -> Float32Array:
     array = recycled(*shape)
-    if array.size >= _LEAST_VALUES:
-        array.fill(0)
+    array.fill(0)
     return array
 
 

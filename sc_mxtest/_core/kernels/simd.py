@@ -191,12 +191,18 @@ def prefetch(typing_context: Any, array: Any, offset: Any) -> Any:
     return types.none(array, types.int64), generate
 
 
-def aligned_zeros(*shape: int) -> Float32Array:
-    """Zeros that start on a cache line, so that no load of `SIMD_WIDTH` values straddles two."""
+def aligned_empty(*shape: int, margin: int = 0) -> Float32Array:
+    """Space that starts on a cache line, so that no load of `SIMD_WIDTH` values straddles two."""
     size = int(math.prod(shape))
-    padded = np.zeros(size + SIMD_WIDTH, np.float32)
-    first = -padded.__array_interface__["data"][0] % (4 * SIMD_WIDTH) // 4
+    padded = np.empty(size + SIMD_WIDTH + 2 * margin, np.float32)
+    first = -padded.ctypes.data % (4 * SIMD_WIDTH) // 4 + margin
     return padded[first : first + size].reshape(shape)
+
+
+def aligned_zeros(*shape: int) -> Float32Array:
+    zeros = aligned_empty(*shape)
+    zeros.fill(0)
+    return zeros
 
 
 @kernel

@@ -8,7 +8,7 @@ This is Skovgaard's double saddlepoint, and the exact integral where that is unr
 
 import math
 
-from ..kernels import inline, kernel, lean_kernel, log1p64
+from ..kernels import inline, kernel, lean_kernel, log1p64, log64
 from ..kernels.types import Float64Array
 from .conditional_integral import integrate_conditional_tails, log_prob_of_total, tilted_terms
 from .cumulants import CERTAIN, COUNT, MEAN, PROB, VARIANCE
@@ -38,7 +38,7 @@ def _draw_the_fewer(
         single &= abs(terms[COUNT, i] - 1) < 1e-6 and terms[VARIANCE, i] == 0
     for i in range(size if single else 0):
         observed -= terms[MEAN, i]
-        log_odds -= math.log(terms[PROB, i] / (1 - terms[PROB, i]))
+        log_odds -= log64(terms[PROB, i] / (1 - terms[PROB, i]))
         terms[MEAN, i], terms[PROB, i] = -terms[MEAN, i], min(1 - terms[PROB, i], CERTAIN)
     return size - draws if single else draws, observed, log_odds
 

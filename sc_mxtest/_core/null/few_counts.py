@@ -282,7 +282,8 @@ def few_count_tails(sums: Sums, n_singles: int) -> None:
     """
     given, _, singles, parts, scratch, tails = sums
     least = where(_row(given, _HIGH) < _SELDOM_MERGED, _SMALLEST_RIGHT_TAIL, _SMALL_TAIL)
-    zero, whole, squares, top, lowest = broadcast(0), broadcast(1), broadcast(0), 0, _BEYOND
+    zero, whole, squares = broadcast(0), broadcast(1), broadcast(0)
+    top, lowest = np.intp(0), _BEYOND
     store(parts, 0, whole)
     for index in range(_BEYOND, -1 if n_singles else _RESOLUTION, -1):
         of_class = _take_class(sums, index)
@@ -294,7 +295,7 @@ def few_count_tails(sums: Sums, n_singles: int) -> None:
     most, of_bulk = _weigh_by_bulk(sums, squares, least)
     whole *= of_bulk
 
-    found, one_draw = _place(given, 0, broadcast(1), zero, zero, (zero, zero, zero)), zero
+    found, one_draw = _place(given, np.intp(0), broadcast(1), zero, zero, (zero, zero, zero)), zero
     for drawn in range(1, top + 1):
         weight = _row(scratch, drawn) if drawn < most else zero
         for part in range(drawn * (_BEYOND + lowest), (drawn + 1) * _BEYOND):
@@ -312,7 +313,9 @@ def few_count_tails(sums: Sums, n_singles: int) -> None:
     of_singles, listed = (zero, zero, zero), zero
     for i in range(0, 3 * n_singles, 3):
         mass = _row(singles, i)
-        of_singles = _place(given, 1, mass, _row(singles, i + 1), _row(singles, i + 2), of_singles)
+        of_singles = _place(
+            given, np.intp(1), mass, _row(singles, i + 1), _row(singles, i + 2), of_singles
+        )
         listed += mass
         store(singles, i * SIMD_WIDTH, zero)
     share = one_draw / (listed + _TINY)

@@ -14,6 +14,7 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from ..._core.kernels.types import BoolArray, Float64Array
+from ..._core.models.design import split_runs
 
 Matrix: TypeAlias = sparse.csr_array | Float64Array
 
@@ -55,10 +56,15 @@ class Groups:
     def n_strata(self) -> int:
         return int(self.strata.max()) + 1
 
+    @cached_property
+    def _runs(self) -> NDArray[np.int64]:
+        return split_runs(self.strata[: self.n_reference], self.n_reference)
+
     def reference_sums(self, values: Float64Array) -> Float64Array:
         """Each stratum's sum over its reference cells."""
-        cut = self.n_reference
-        return np.bincount(self.strata[:cut], values[:cut], self.n_strata).astype(float)
+        starts, _, strata = self._runs.T
+        sums = np.add.reduceat(values[: self.n_reference], starts)
+        return np.bincount(strata, sums, self.n_strata).astype(float)
 
     def weighted(self, weights: Float64Array) -> "WeightedGroups":
         n = len(weights)

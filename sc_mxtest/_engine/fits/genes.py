@@ -113,6 +113,15 @@ def _predict(
             largest[gene] = most
 
 
+@lean_kernel
+def _add_up(counts: Float32Array, genes: IntArray, totals: Float64Array) -> None:
+    for gene in genes:
+        total = 0.0
+        for i in range(counts.shape[1]):
+            total += counts[gene, i]
+        totals[gene] = total
+
+
 def fit_gene_glms(screen: Screen, counts: Float32Array, family: Family, tames: bool) -> GeneFits:
     """One GLM per gene: on the controls where they suffice, and otherwise on all cells.
 
@@ -141,7 +150,7 @@ def fit_gene_glms(screen: Screen, counts: Float32Array, family: Family, tames: b
         in_controls = fits.mean[enough, :n].max(axis=1)
         left[enough] = ~(largest[enough] <= _FARTHEST_EXTRAPOLATION * in_controls)
         fits.leverage[~left], fits.n_fitted[~left] = controls.leverage, n
-    totals = np.array([y.sum() if needed else 0.0 for y, needed in zip(counts, left, strict=True)])
+    _add_up(counts, np.flatnonzero(left), totals := np.zeros(len(counts)))
     is_rare = (totals < _COUNTS_PER_COEFFICIENT * design.n_coefficients) & (
         tames and family.is_count
     )

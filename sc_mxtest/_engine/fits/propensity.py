@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from ..._core.kernels.simd import aligned_zeros
+from ..._core.kernels.simd import aligned_empty, aligned_zeros
 from ..._core.kernels.types import IntArray
 from ..._core.models.families import (
     Family,
@@ -57,7 +57,7 @@ class GlmMeans:
         start, stop = (rows.start, rows.stop) if rows else (0, len(design))
         runs = design.runs[(start <= design.runs[:, 0]) & (design.runs[:, 0] < stop)]
         coefficients = self.side_by_side(targets)
-        panel = aligned_zeros(stop - start, coefficients.shape[1])
+        panel = aligned_empty(stop - start, coefficients.shape[1])
         fill_panel(design.columns, runs, coefficients, self.family.is_binary, start, panel)
         return panel
 

@@ -79,23 +79,24 @@ def _sort_into_bins(
     for rank in range(len(extreme_cells)):
         keys[extreme_cells[rank]] = rank
     used = np.zeros(MOST_BINS, np.bool_)
-    # Odd and even cells keep separate counters, so that a run of one key does not stall.
-    cursors = np.empty((MOST_BINS, 2), np.uint16)
+    # Neighbours keep separate counters, so that a run of one key does not stall.
+    cursors = np.empty((MOST_BINS, 4), np.uint32)
     for tile in range(len(tiles)):
         part, listed = keys[tiles[tile, 0] : tiles[tile, 1]], order[tiles[tile, 0] :]
         cursors.fill(0)
         for i in range(len(part)):
-            cursors[part[i], i & 1] += 1
+            cursors[part[i], i & 3] += 1
         total = 0
         for key in range(MOST_BINS):
-            even, odd = cursors[key, 0], cursors[key, 1]
-            starts[tile, key], cursors[key, 0], cursors[key, 1] = total, total, total + even
-            total += even + odd
-            used[key] |= even + odd > 0
+            starts[tile, key] = total
+            for j in range(4):
+                cursors[key, j], total = total, total + np.intp(cursors[key, j])
+            used[key] |= total > starts[tile, key]
         starts[tile, MOST_BINS] = total
         for i in range(len(part)):
-            listed[cursors[part[i], i & 1]] = i
-            cursors[part[i], i & 1] += 1
+            place = cursors[part[i], i & 3]
+            cursors[part[i], i & 3] = place + np.uint32(1)
+            listed[place] = i
     n_bins = 0
     for tile in range(len(tiles)):  # Close the gaps that unused keys leave.
         n_bins = 0
