@@ -246,13 +246,12 @@ def window_bounds(rng, active, fold, n=10_000, n_genes=100):
     mean = 2 * np.exp(z / 2 - 1 / 8) * fold ** x[:, :active].sum(axis=1)
     y = counts(rng, np.tile(mean[:, None], n_genes)).astype(np.float32)
     adata = AnnData(y, obs=pd.DataFrame({"z": z}, np.arange(n).astype(str)))
-    adata.obsm["x"] = pd.DataFrame(x, adata.obs_names).assign(union=x.any(axis=1))
-    groups = {"window": range(10)}
-    mx.tl.floodgate(adata, "x", formula="~ z", groups=groups, adjust="none", n_jobs=1)
-    bounds = [
-        mx.get.results(adata, "floodgate", target=name)["lower_bound"]
-        for name in ("union", "window")
-    ]
+    adata.obsm["window"] = pd.DataFrame(x, adata.obs_names)
+    adata.obsm["union"] = pd.DataFrame({"union": x.any(axis=1)}, adata.obs_names)
+    bounds = []
+    for name, groups in ("union", None), ("window", {"window": range(10)}):
+        mx.tl.floodgate(adata, name, formula="~ z", groups=groups, adjust="none", n_jobs=1)
+        bounds.append(mx.get.results(adata, "floodgate", target=name)["lower_bound"])
     spread = (0.99 + 0.01 * fold**2) ** active - (0.99 + 0.01 * fold) ** (2 * active)
     return np.array(bounds), 2 * np.exp(1 / 8) * np.sqrt(max(spread, 0))
 

@@ -12,7 +12,6 @@ from sc_mxtest._core.models import gram, lasso, newton
 from sc_mxtest._core.models.fit import Fit
 from sc_mxtest._core.models.newton import mean_of
 from sc_mxtest._engine.fits import panels as filling
-from sc_mxtest._engine.fits.panels import WIDTH
 from sc_mxtest._engine.sums import panels, treated
 from sc_mxtest._engine.sums.panels import TILE
 
@@ -26,22 +25,28 @@ def fill_panel(columns, runs, coefficients, binary, first, panel):
         rows = panel[start - first : stop - first]
         np.dot(np.ascontiguousarray(columns[:, start:stop]).T, coefficients[n_strata:], rows)
         for row in rows:
-            for column in range(WIDTH):
+            for column in range(len(row)):
                 row[column] += coefficients[stratum, column]
         values = rows.reshape(-1)
         for i in range(len(values)):
             values[i] = mean_of(values[i], binary)
 
 
-def sum_features(panel, tiles, features, genes, out):
-    chosen = features if len(genes) == len(features) else features[genes]
+@kernel
+def sum_features(panel, tiles, features, genes, first, out):
     for start, stop, stratum in tiles:
-        out[:, stratum] += chosen[:, start:stop] @ panel[start:stop]
+        chosen = np.empty((len(genes), stop - start), f32)
+        for k in range(len(genes)):
+            source, row = features[genes[k], start:], chosen[k]
+            for i in range(len(row)):
+                row[i] = source[i]
+        out[:, stratum] += chosen @ panel[start - first : stop - first]
 
 
 @kernel
 def sum_bins(panel, tiles, residual, order, starts, genes, out):
-    sums, values = np.empty(4 * WIDTH, f32), panel.reshape(-1)
+    width = panel.shape[1]
+    sums, values = np.empty(4 * width, f32), panel.reshape(-1)
     for tile in range(len(tiles)):
         start, stratum = tiles[tile, 0], tiles[tile, 2]
         for k in range(len(genes)):
@@ -52,16 +57,16 @@ def sum_bins(panel, tiles, residual, order, starts, genes, out):
                     continue
                 sums[:] = 0
                 for i in range(np.uint64(edges[bin_]), np.uint64(edges[bin_ + 1])):
-                    row, a = values[(start + cells[i]) * WIDTH :], residuals[cells[i]]
-                    for j in range(panel.shape[1]):  # A constant length unrolls, and stays scalar.
+                    row, a = values[(start + cells[i]) * width :], residuals[cells[i]]
+                    for j in range(width):
                         c = row[j]
                         sums[j] += c
-                        sums[WIDTH + j] += c * a
-                        sums[2 * WIDTH + j] += c * a * a
-                        sums[3 * WIDTH + j] += c * c
+                        sums[width + j] += c * a
+                        sums[2 * width + j] += c * a * a
+                        sums[3 * width + j] += c * c
                 for moment in range(4):
-                    row, part = out[k, moment, bin_, stratum], sums[moment * WIDTH :]
-                    for j in range(len(row)):
+                    row, part = out[k, moment, bin_, stratum], sums[moment * width :]
+                    for j in range(width):
                         row[j] += part[j]
 
 

@@ -277,6 +277,20 @@ def test_a_passenger_inherits_nothing(name, control_group):
     assert mx.get.results(adata, name)["retested"].sum() < 15
 
 
+def test_targets_that_share_only_a_batch_are_not_retested():
+    rng = np.random.default_rng(0)
+    batch = np.repeat([0, 1], 1500)
+    a, b = rng.random((2, 3000)) < np.where(batch, 0.6, 0.03)
+    adata = screen(counts(rng, np.log(0.3) * np.outer(b, np.arange(60) < 5), level=3))
+    adata.obs["batch"] = pd.Categorical(batch)
+    adata.obsm["carried"] = pd.DataFrame({"A": a, "B": b}, adata.obs_names)
+    mx.tl.spacrt(adata, "carried")
+    assert "retested" not in (passenger := of_five(adata, "A")) and np.corrcoef(a, b)[0, 1] > 0.3
+    assert passenger["p_value"].min() > 0.002
+    mx.tl.spacrt(adata, "carried", formula="~ log_umis")
+    assert of_five(adata, "A")["retested"].all()
+
+
 def test_groups_with_and_without_passengers_make_one_table(tmp_path):
     adata = travelling([1200, 400, 400, 400])
     carried = adata.obsm["carried"]

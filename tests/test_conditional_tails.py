@@ -83,6 +83,15 @@ def test_tails_match_resampling(cells, treated, level, burst):
         assert 1 / 1.5 < right < 1.5
 
 
+@pytest.mark.parametrize("level", [0.003, 0.01, 0.03])
+def test_the_listing_of_few_counts_is_within_a_few_percent(level):
+    propensity, residual = a_pair(4000, 100, level, 0)
+    sums = resample(propensity, residual, 100)
+    for p in 0.05, 0.2, 0.5, 0.8, 0.95:
+        left, right = tails_at(sums[int(p * len(sums))], propensity, residual, 100)
+        assert (left, right) == pytest.approx((p, 1 - p), rel=0.06)
+
+
 @given(seed=st.integers(0, 10**6), treated=st.sampled_from([1, 2, 3, 9]))
 def test_atoms_are_counted_in_both_tails(seed, treated):
     rng = np.random.default_rng(seed)

@@ -53,6 +53,13 @@ def test_compression_error_through_a_basis(moi, monkeypatch):
     mx.pp.assign_guides(adata, method="provided")
     assert_close_to_uncompressed(adata, results(adata))
     assert np.isfinite(bases[0].error).mean() > 0.8
+    basis, strata = bases[0], bases[0].means.screen.reference_design.strata
+    columns = np.hstack(basis.panels)[:, : basis.rank].astype(float)
+    for target in np.flatnonzero(np.isfinite(basis.error))[::10]:
+        loadings = basis.loadings[0, target, : (strata.max() + 1) * basis.rank]
+        exact = basis.means.column(target)
+        miss = np.linalg.norm(np.vecdot(columns, loadings.reshape(-1, basis.rank)[strata]) - exact)
+        assert miss <= basis.error[target] * np.linalg.norm(exact)
 
 
 @pytest.mark.parametrize("control_group", ["controls", "complement"])
@@ -218,3 +225,31 @@ def test_tiny_targets_and_rare_genes_get_whole_results():
     table = results(adata, **LABELS).query("status == 'ok'")
     assert np.isfinite(table[["statistic", "log10_p", "log2_fold_change"]]).all(axis=None)
     assert (table["n_treated"] == 1).any()
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_the_larger_blocks_of_many_threads_change_nothing(listed, tmp_path, monkeypatch):
+    adata, genes, test_block = mx.datasets.simulate_screen(500, 1100, 3), [], run._test_block
+    expected = results(adata, **LABELS, n_jobs=1)
+    pairs = expected[["target", "gene"]].iloc[::2] if listed else None
+    expected = results(adata, **LABELS, pairs=pairs, n_jobs=1)
+
+    def counting(test, targets, rows):
+        genes.append(len(set(targets.screen.pairs.at(rows)[1])))
+        return test_block(test, targets, rows)
+
+    monkeypatch.setattr(run, "_test_block", counting)
+    for lost in [], [1, 2, 30, 34]:
+        for part in lost:
+            next(tmp_path.glob(f"*/part-{part:06}.parquet")).unlink()
+        found = results(adata, **LABELS, pairs=pairs, n_jobs=4, store=tmp_path)
+        pd.testing.assert_frame_equal(found, expected, check_exact=True)
+    assert max(genes) == 64
+
+
+def test_a_sum_of_few_counts_does_not_depend_on_those_beside_it():
+    adata = mx.datasets.simulate_screen(6000, 24, 50, median_count=0.02)
+    table = results(adata, **LABELS).set_index(["target", "gene"])["log10_p"]
+    some = table.sample(100, random_state=0)
+    alone = results(adata, **LABELS, pairs=some.index.to_frame(index=False).astype(str))
+    np.testing.assert_array_equal(alone["log10_p"], some)

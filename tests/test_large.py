@@ -169,7 +169,7 @@ def test_a_killed_run_resumes(screen, tmp_path, caplog):
 import time, sc_mxtest as mx
 from sc_mxtest._engine import run
 test_part = run._test_piece
-run._test_piece = lambda job, part: time.sleep(600) if part[0] == 4 else test_part(job, part)
+run._test_piece = lambda job, part: time.sleep(600) if part[0] == [4] else test_part(job, part)
 mx.tl.spacrt(mx.read("screen.h5ad", backed=True), **{LABELS}, store="store")
 """
     with subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path) as process:
@@ -226,7 +226,7 @@ def test_a_worker_killed_mid_run(screen, client, tmp_path, monkeypatch):
     marker = tmp_path / "killed"
 
     def die_once(job, part):
-        if part[0] == 3 and not marker.exists():
+        if part[0] == [3] and not marker.exists():
             marker.touch()
             os.kill(os.getpid(), signal.SIGKILL)
         return sys.modules["sc_mxtest._engine.run"]._test_piece(job, part)

@@ -1,5 +1,6 @@
 """The five steps: arguments and an AnnData, the screen, the fits, the test, and the record."""
 
+from collections import deque
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._core.kernels import thread_map
 from .._engine.block import Columns, Targets
 from .._engine.budget import Plan, check_disk, plan_memory
 from .._engine.pair_test import PairTest
@@ -53,8 +55,8 @@ def analyse(
             results, finished = _open_store(selection, screen, test, plan)
         targets = prepare_targets(screen, test, plan, workers)
         if isinstance(results, Parts):
-            for part, found in run_parts(test, targets, plan, workers, finished):
-                results.write(part, found)
+            write, parts = results.write, run_parts(test, targets, plan, workers, finished)
+            deque(thread_map(lambda item: write(*item), parts, workers.n_jobs), 0)
         else:
             results |= {
                 name: np.empty(len(screen.pairs), kind)

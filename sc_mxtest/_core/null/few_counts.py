@@ -116,7 +116,7 @@ def set_sum(
     n_high: int,
     draws: float,
     observed: float,
-) -> int:
+) -> np.intp:
     """Put a sum in an empty `lane`, and return its number of singles.
 
     Each of the first `n_high` rows of `high` has the sums of some cells with about one weight.

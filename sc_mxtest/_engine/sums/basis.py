@@ -274,8 +274,8 @@ def find_basis(
     groups = np.split(np.arange(len(sizes)), range(WIDTH, len(sizes), WIDTH))
     runs = split_runs(design.strata, _PROJECTED)
     found = thread_map(partial(_project, means, columns, runs, highest_power), groups, n_jobs)
-    loadings, totals, missed = zip(*found, strict=True)
-    (total, squares), (miss, squares_miss) = np.hstack(totals) + 1e-300, np.dstack(missed)
+    loadings, totals, by_rank = zip(*found, strict=True)
+    (total, squares), (miss, squares_miss) = np.hstack(totals) + 1e-300, np.dstack(by_rank)
     allowed = _TOLERANCE**2 * (total - squares)
     served = np.maximum(miss[-1], squares_miss[-1]) < allowed
     error = np.where(served, np.sqrt(miss[-1] / squares), np.nan).astype(f32)

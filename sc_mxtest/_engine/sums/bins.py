@@ -90,7 +90,7 @@ def _sort_into_bins(
         for key in range(MOST_BINS):
             starts[tile, key] = total
             for j in range(4):
-                cursors[key, j], total = total, total + np.intp(cursors[key, j])
+                cursors[key, j], total = total, total + int(np.int32(cursors[key, j]))
             used[key] |= total > starts[tile, key]
         starts[tile, MOST_BINS] = total
         for i in range(len(part)):
