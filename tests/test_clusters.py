@@ -291,6 +291,17 @@ def test_targets_that_share_only_a_batch_are_not_retested():
     assert of_five(adata, "A")["retested"].all()
 
 
+def test_twins_inside_one_batch_cannot_be_told_apart():
+    batch, twins = np.arange(3000) < 300, np.arange(3000) < 150
+    changes = np.log(0.3) * np.outer(twins, np.arange(60) < 5)
+    adata = screen(counts(np.random.default_rng(0), changes, level=3))
+    adata.obs["batch"] = pd.Categorical(batch)
+    adata.obsm["carried"] = pd.DataFrame({"A": twins, "B": twins}, adata.obs_names)
+    mx.tl.spacrt(adata, "carried")
+    assert "told apart" in " ".join(adata.uns["spacrt"]["design"]["adjustments"])
+    assert max(of_five(adata, name)["p_value"].max() for name in "AB") < 1e-4
+
+
 def test_groups_with_and_without_passengers_make_one_table(tmp_path):
     adata = travelling([1200, 400, 400, 400])
     carried = adata.obsm["carried"]

@@ -100,7 +100,7 @@ def test_atoms_are_counted_in_both_tails(seed, treated):
     x, sums = rng.choice(outcomes), outcomes @ residual
     exact = chance[sums <= x @ residual].sum(), chance[sums >= x @ residual].sum()
     found = np.exp(log_tails_given_total(x, propensity, residual))
-    np.testing.assert_allclose(found, exact, rtol=0.25)
+    np.testing.assert_allclose(found, exact, rtol=1e-6)
 
 
 @pytest.mark.parametrize("hits", [0, 1, 3, 6, 12])
@@ -109,6 +109,19 @@ def test_a_binary_response_without_covariates_is_fishers_test(hits):
     found = log_tails_given_total(x * 1.0, np.full(3000, 50 / 3000), y - 0.02)
     law = stats.hypergeom(3000, 60, 50)
     np.testing.assert_allclose(found, [law.logcdf(hits), law.logsf(hits - 1)], atol=0.05)
+
+
+@pytest.mark.parametrize("controls", [2, 3])
+@pytest.mark.parametrize(("level", "burst"), [(0.02, 0), (0.3, 0), (5, 0), (1, 400)])
+def test_many_cells_against_two_or_three(controls, level, burst):
+    left_out, residual = a_pair(150, controls, level, burst)
+    ways = np.array(list(itertools.combinations(range(150), controls)))
+    sums, chance = residual[ways].sum(axis=1), (left_out / (1 - left_out))[ways].prod(axis=1)
+    for way in np.argsort(sums)[(len(ways) * np.r_[0.01, 0.05:1:0.1, 0.99]).astype(int)]:
+        x = 1.0 - np.isin(np.arange(150), ways[way])
+        exact = chance[sums >= sums[way]].sum(), chance[sums <= sums[way]].sum()
+        found = np.exp(log_tails_given_total(x, 1 - left_out, residual))
+        np.testing.assert_allclose(found, exact / chance.sum(), rtol=0.05)
 
 
 def test_the_edge_of_the_support_is_exact():

@@ -1,5 +1,9 @@
 """The compressed engine against the uncompressed test, and what its results must not depend on."""
 
+import errno
+import gc
+import threading
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 from statsmodels.stats.multitest import multipletests
+from threadpoolctl import threadpool_info
 from uncompressed import uncompressed_log10_p
 
 import sc_mxtest as mx
@@ -14,6 +19,7 @@ from sc_mxtest._engine import run
 from sc_mxtest._engine.counts.matrix import summarise
 from sc_mxtest._engine.counts.readers import MemoryReader
 from sc_mxtest._record.fdr import FdrCurve
+from sc_mxtest._record.parquet_store import Parts
 
 LABELS = {"perturbation": "target", "control": "non-targeting"}
 
@@ -245,6 +251,33 @@ def test_the_larger_blocks_of_many_threads_change_nothing(listed, tmp_path, monk
         found = results(adata, **LABELS, pairs=pairs, n_jobs=4, store=tmp_path)
         pd.testing.assert_frame_equal(found, expected, check_exact=True)
     assert max(genes) == 64
+
+
+def test_the_names_and_order_of_the_targets_change_nothing():
+    adata = mx.datasets.simulate_screen(20_000, 24, 40, median_count=0.01, n_control_cells=1000)
+    expected = results(adata, **LABELS).astype({"target": str}).set_index(["target", "gene"])
+    labels = adata.obs["target"].cat
+    adata.obs["target"] = labels.reorder_categories(labels.categories[::-1])
+    found = results(adata, **LABELS).astype({"target": str}).set_index(["target", "gene"])
+    assert not found.index.equals(expected.index)
+    np.testing.assert_allclose(found["log10_p"][expected.index], expected["log10_p"], atol=1e-5)
+
+
+def test_a_failed_write_leaves_no_thread_behind(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    adata, threads = mx.datasets.simulate_screen(500, 400, 3), threadpool_info()
+    monkeypatch.setattr(Parts, "write", full)
+    before = set(threading.enumerate())
+    with pytest.raises((OSError, ValueError), match="full|space") as kept:
+        mx.tl.spacrt(adata, **LABELS, n_jobs=2, store=tmp_path)
+    assert not [
+        each for each in set(threading.enumerate()) - before if "ThreadPoolExecutor" in each.name
+    ]
+    del kept
+    gc.collect()
+    assert threadpool_info() == threads
 
 
 def test_a_sum_of_few_counts_does_not_depend_on_those_beside_it():

@@ -1,6 +1,7 @@
 """The five steps: arguments and an AnnData, the screen, the fits, the test, and the record."""
 
 from collections import deque
+from contextlib import closing
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
@@ -55,8 +56,9 @@ def analyse(
             results, finished = _open_store(selection, screen, test, plan)
         targets = prepare_targets(screen, test, plan, workers)
         if isinstance(results, Parts):
-            write, parts = results.write, run_parts(test, targets, plan, workers, finished)
-            deque(thread_map(lambda item: write(*item), parts, workers.n_jobs), 0)
+            write = results.write
+            with closing(run_parts(test, targets, plan, workers, finished)) as parts:
+                deque(thread_map(lambda item: write(*item), parts, workers.n_jobs), 0)
         else:
             results |= {
                 name: np.empty(len(screen.pairs), kind)

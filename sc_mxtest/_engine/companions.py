@@ -28,11 +28,15 @@ _AHEAD = 8  # Cells that are counted in about the time that memory takes to answ
 
 @dataclass(frozen=True)
 class Companions:
-    """`cells` is cells × companions, and `correlation` is the screen's targets × companions."""
+    """`cells` is cells × companions, and `correlation` is the screen's targets × companions.
+
+    `spreads` has the `_unexplained` of the screen's targets, and that of the companions.
+    """
 
     names: pd.Index
     cells: sparse.csc_array
     correlation: sparse.csr_array
+    spreads: tuple[Floats, Floats]
 
 
 @kernel
@@ -61,11 +65,6 @@ def _add_by_design(
                 slopes[j] += z[cell, j]
 
 
-def _unshared(sizes: Floats, n_cells: int, has_controls: bool) -> Floats:
-    """The variance of a sum of unit noise over each set of cells, against its comparison."""
-    return np.maximum(sizes if has_controls else sizes * (1 - sizes / n_cells), 1e-9)
-
-
 def _along_design(cells: sparse.csc_array, design: Design) -> Floats:
     """Each set of cells in an orthonormal basis of the design.
 
@@ -75,6 +74,11 @@ def _along_design(cells: sparse.csc_array, design: Design) -> Floats:
     out = np.zeros((cells.shape[1], design.n_strata + len(design.columns)))
     _add_by_design(cells.indptr, cells.indices, design.strata, design.columns.T.copy(), out)
     return out / np.sqrt(np.append(sizes, [len(design)] * len(design.columns)))
+
+
+def _unexplained(sizes: IntArray, along_design: Floats) -> Floats:
+    """The standard deviation of a sum of unit noise over each set of cells, given the design."""
+    return np.sqrt(np.maximum(sizes - np.vecdot(along_design, along_design), 1e-9))
 
 
 def find_companions(
@@ -103,9 +107,11 @@ def find_companions(
     # Cells with many targets make all targets share more.
     crowding = max(n_cells * (load @ (load - 1)) / load.sum() ** 2, 1)
 
+    ours, theirs = np.zeros((len(sizes), 0)), np.zeros((len(other_sizes), 0))
     if not has_controls:
         ours = _along_design(treated, design)
         theirs = ours if others is treated else _along_design(others, design)
+    spreads = _unexplained(sizes, ours), _unexplained(other_sizes, theirs)
 
     def strongest(start: int) -> sparse.csr_array:
         edges = treated.indptr[start : start + _TARGETS_PER_TASK + 1]
@@ -115,15 +121,11 @@ def find_companions(
         share = crowding * (not has_controls) / n_cells
         chance = np.outer(sizes[start:][: len(shared)], other_sizes * share)
         row, column = np.nonzero(shared > chance + 3 * np.sqrt(chance))
-        seen, expected = shared[row, column].astype(float), np.zeros(len(row))
-        if not has_controls:
-            expected = np.maximum(np.vecdot(ours[start + row], theirs[column]), 0)
+        seen = shared[row, column].astype(float)
+        expected = np.vecdot(ours[start + row], theirs[column])
         chance = np.maximum(chance[row, column], expected)
         deviance = 2 * (xlogy(seen, seen / (chance + 1e-300)) - seen + chance)
-        spreads = (
-            _unshared(n, n_cells, has_controls) for n in (sizes[start + row], other_sizes[column])
-        )
-        correlation = (seen - expected) / np.sqrt(np.multiply(*spreads))
+        correlation = (seen - expected) / (spreads[0][start + row] * spreads[1][column])
         found = pd.DataFrame({"row": row, "column": column, "value": correlation})
         found = found[(deviance > _BEYOND_CHANCE**2) & (correlation > _LEAST_CORRELATION)]
         found = found.sort_values("value", kind="stable").groupby("row").tail(_MOST_COMPANIONS)
@@ -132,7 +134,10 @@ def find_companions(
     starts = range(0, treated.shape[1], _TARGETS_PER_TASK)
     correlation = sparse.vstack(list(thread_map(strongest, starts, n_jobs)), "csr")
     used = np.unique(correlation.indices)
-    return Companions(names[used], others[:, used], correlation[:, used]) if len(used) else None
+    if not len(used):
+        return None
+    kept = spreads[0], spreads[1][used]
+    return Companions(names[used], others[:, used], correlation[:, used], kept)
 
 
 @kernel
@@ -164,19 +169,19 @@ def pairs_to_retest(
     pair, other, correlation = links.row, links.col, np.minimum(links.data, 0.999)
     if not len(pair):
         return {}
-    reference, n_cells = residuals[:, :n_reference], residuals.shape[1]
+    reference = residuals[:, :n_reference]
     centre = reference.sum(axis=1) / n_reference
     variance = np.vecdot(reference, reference) / n_reference - centre**2
     noise = np.sqrt(np.maximum(variance, 0))[gene[pair]] + 1e-30
 
-    def scores(cells: sparse.csc_array, columns: NDArray[np.intp]) -> Floats:
+    def scores(cells: sparse.csc_array, columns: NDArray[np.intp], spread: Floats) -> Floats:
         sizes, sums = np.diff(cells.indptr)[columns], np.empty(len(columns))
         _sum_cells(residuals, gene[pair], cells.indptr[columns], sizes, cells.indices, sums)
         sums -= sizes * centre[gene[pair]]
-        spread = _unshared(sizes, n_cells, n_reference < n_cells)
-        return sums / (noise * np.sqrt(spread))
+        return sums / (noise * spread[columns])
 
-    own, theirs = scores(treated, target[pair]), scores(companions.cells, other)
+    own = scores(treated, target[pair], companions.spreads[0])
+    theirs = scores(companions.cells, other, companions.spreads[1])
     left = np.sqrt(1 - correlation**2)
     is_stronger = (np.abs(theirs) > np.maximum(np.abs(own), _CHANGES_GENE)) & (
         correlation < INSEPARABLE

@@ -1,6 +1,7 @@
 """Run a test on every pair: fit the targets once, then take the genes in blocks."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Generator
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -129,7 +130,7 @@ def _test_piece(
 
 def run_parts(
     test: PairTest, targets: Targets, plan: Plan, workers: Workers, done: Container[int] = ()
-) -> Iterator[tuple[int, Columns]]:
+) -> Generator[tuple[int, Columns], None, None]:
     """Yield each part that is not `done`, with the columns of the rows `Pairs.of_part` gives."""
     pairs, together = targets.screen.pairs, plan.parts_per_block
     left = [part for part in range(pairs.n_parts) if part not in done]
@@ -138,9 +139,10 @@ def run_parts(
     n_pieces = max(workers.threads // max(len(groups), 1), 1) if test.pairs_stand_alone else 1
     tasks = [(parts, piece, n_pieces) for parts in groups for piece in range(n_pieces)]
     results = workers.map(_test_piece, (test.portable(), targets, plan), tasks, "Testing pairs")
-    for parts in groups:
-        found, start = _joined([next(results) for _ in range(n_pieces)]), 0
-        for part in parts:
-            rows = slice(start, start := start + pairs.size_of_part(part))
-            yield part, {name: column[rows] for name, column in found.items()}
-    next(results, None)  # So that the workers tidy up.
+    with closing(results):
+        for parts in groups:
+            found, start = _joined([next(results) for _ in range(n_pieces)]), 0
+            for part in parts:
+                rows = slice(start, start := start + pairs.size_of_part(part))
+                yield part, {name: column[rows] for name, column in found.items()}
+        next(results, None)  # So that a cluster's workers tidy up.

@@ -5,8 +5,8 @@ import pickle
 import platform
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -77,7 +77,7 @@ class Workers:
         shared: Shared,
         tasks: Sequence[Task],
         label: str,
-    ) -> Iterator[Result]:
+    ) -> Generator[Result, None, None]:
         """Yield ``function(shared, task)`` in order, with a progress bar if that takes a while."""
         if self.client is None:
             results = thread_map(partial(function, shared), tasks, self.n_jobs)
@@ -85,11 +85,12 @@ class Workers:
             results = self._on_cluster(function, shared, tasks)
         watched = sys.stderr.isatty() or "ipykernel" in sys.modules
         pace = {"delay": 3} if watched else {"delay": 30, "mininterval": 30, "maxinterval": 60}
-        yield from tqdm(results, label, len(tasks), leave=False, unit="block", **pace)
+        with closing(results):
+            yield from tqdm(results, label, len(tasks), leave=False, unit="block", **pace)
 
     def _on_cluster(
         self, function: Callable[[Shared, Task], Result], shared: Shared, tasks: Sequence[Task]
-    ) -> Iterator[Result]:
+    ) -> Generator[Result, None, None]:
         import cloudpickle
 
         # A file outlives any worker, where data scattered to the workers would die with them.

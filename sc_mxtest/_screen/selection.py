@@ -139,10 +139,14 @@ class Selection:
         Within a stratum, the other cells of a target lie together, which keeps them in the cache.
         """
         treated, others = self.assignment.treated, ~self.is_reference
-        group = (others * self.covariates.n_strata + self.covariates.strata) * treated.shape[1]
-        if others.any():
-            group[treated.indices] += entry_targets(treated) * others[treated.indices]
-        return self._take(np.lexsort((self.cells, group)))
+        n_targets, targets = treated.shape[1], np.zeros(len(others), np.intp)
+        if others.any():  # Targets go by their cells' keys, so that their names change nothing.
+            of_entry, keys = entry_targets(treated), np.zeros(n_targets, np.uint64)
+            np.maximum.at(keys, of_entry, self.cells[treated.indices])
+            ranks = np.unique(keys, return_inverse=True)[1]
+            np.maximum.at(targets, treated.indices, ranks[of_entry])
+        group = others * self.covariates.n_strata + self.covariates.strata.astype(np.intp)
+        return self._take(np.lexsort((self.cells, group * n_targets + targets * others)))
 
     def _take(self, order: NDArray[np.intp]) -> Self:
         return replace(

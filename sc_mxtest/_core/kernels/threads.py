@@ -1,7 +1,7 @@
 """A thread pool for kernels that release the GIL."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
@@ -56,7 +56,7 @@ def single_threaded_blas() -> AbstractContextManager[object]:
 
 def thread_map(
     function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """`ordered_map` on a pool of threads."""
     threads = thread_count(n_jobs)
     with single_threaded_blas(), ThreadPoolExecutor(threads) as pool:

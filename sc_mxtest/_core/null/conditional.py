@@ -13,12 +13,12 @@ from ..kernels.types import Float64Array
 from .conditional_integral import integrate_conditional_tails, log_prob_of_total, tilted_terms
 from .cumulants import CERTAIN, COUNT, MEAN, PROB, VARIANCE
 from .decisive import remove_decisive, with_decisive
+from .few_draws import MOST_ATOMS, MOST_DRAWS, TIED, few_draw_tails
 from .formula import integral_weight, lugannani_rice
 from .joint import balance, find_double_saddlepoint, joint_cumulants, mirrored
 
 _CENTRAL = 0.005  # Under this w, 1/u − 1/w is lost in rounding, and its limit stands in.
 _AT_EDGE = 0.01  # Of u/w: the tilt has then left only the largest sum that can be drawn.
-_TIED = 1e-9  # Of the largest weight: the same sum, rounded otherwise.
 
 
 @inline
@@ -29,18 +29,23 @@ def weight_of_integral(log_tail: float, bend: float, fourth: float, draws: float
 
 
 @lean_kernel
-def _draw_the_fewer(
+def _are_single(terms: Float64Array, size: int) -> bool:
+    shared = 0
+    for i in range(size):
+        shared += (abs(terms[COUNT, i] - 1) > 1e-6) | (terms[VARIANCE, i] != 0)
+    return not shared
+
+
+@lean_kernel
+def _draw_the_others(
     terms: Float64Array, size: int, draws: float, observed: float, log_odds: float
 ) -> tuple[float, float, float]:
-    """Where single cells are mostly drawn, turn to those left out: the same law in fewer draws."""
-    single = 2 * draws > size
-    for i in range(size if single else 0):
-        single &= abs(terms[COUNT, i] - 1) < 1e-6 and terms[VARIANCE, i] == 0
-    for i in range(size if single else 0):
+    """Turn to the single cells that are left out: the same law, in other draws."""
+    for i in range(size):
         observed -= terms[MEAN, i]
         log_odds -= log64(terms[PROB, i] / (1 - terms[PROB, i]))
         terms[MEAN, i], terms[PROB, i] = -terms[MEAN, i], min(1 - terms[PROB, i], CERTAIN)
-    return size - draws if single else draws, observed, log_odds
+    return size - draws, observed, log_odds
 
 
 @lean_kernel
@@ -50,7 +55,7 @@ def _tails_of_one_draw(
     total = left = right = tie = 1e-300
     has_bins = False
     for i in range(size):
-        tie = max(tie, _TIED * abs(terms[MEAN, i]))
+        tie = max(tie, TIED * abs(terms[MEAN, i]))
     for i in range(size):
         odds = terms[COUNT, i] * terms[PROB, i] / (1 - terms[PROB, i])
         gap, spread = observed - terms[MEAN, i], math.sqrt(2 * terms[VARIANCE, i])
@@ -125,7 +130,13 @@ def conditional_tails(
     that of `terms` as they are left, and s is infinite where only single cells would do:
     at the edge of the support, and for one draw.
     """
-    draws, observed, log_odds = _draw_the_fewer(terms, size, draws, observed, log_odds)
+    is_short = (size <= MOST_ATOMS or 2 * draws > size) and _are_single(terms, size)
+    if is_short and 2 * draws > size:
+        draws, observed, log_odds = _draw_the_others(terms, size, draws, observed, log_odds)
+    if is_short and 1 < draws <= MOST_DRAWS and refine:
+        left, right = few_draw_tails(terms, size, round(draws), observed)
+        if not math.isnan(left):
+            return left, right, 0.0, 0.0
     if draws == 1 and refine:
         left, right, has_bins = _tails_of_one_draw(terms, size, observed)
         return left, right, 0.0, math.inf if has_bins else 0.0

@@ -40,11 +40,13 @@ _MILD_SKEW = 1.5  # unless it is more skewed than this. Then only its middle is 
 _FITTED_SKEW = 2.2  # from a gamma of at most this skewness, beyond which the cube root fails,
 _MOST_SKEW = 8.0  # and only up to this one.
 _MOST_BEYOND_BODY = 0.3  # Of a tail, from parts that reach it only beyond their body.
+# The skew within classes is not known. It counts as doubt, by their share in a part's variance.
+_UNKNOWN_SHAPE = 5
 _ROUNDING = 3e-6  # Of single-precision sums, relative to their size.
 
 _TINY = 1e-30
 _BEYOND = _RESOLUTION + 1  # The class of the cells of which one draw puts the sum above S.
-_TOTAL, _PROB, _CENTRE, _VARIANCE, _THIRD, _DRAWS, _GAP, _TIE, _HIGH, _UNRESOLVED = range(10)
+_TOTAL, _PROB, _CENTRE, _VARIANCE, _THIRD, _DRAWS, _GAP, _TIE, _HIGH, _UNIT, _UNRESOLVED = range(11)
 Lanes = Any  # A `Vector`, with a value for each sum.
 
 
@@ -53,7 +55,7 @@ class Sums(NamedTuple):
 
     High cells fall in `classes` by their weight, and are `singles` too. A *part* is the ways to
     draw so many of them whose classes add up to so much: ``parts[draws, classes]`` has its
-    mass, and that times the first two moments of its sum.
+    mass, and that times the first two moments of what its sum has beyond that.
     """
 
     given: Float32Array
@@ -144,6 +146,7 @@ def set_sum(
     singles[size, 0, at] = 0
     given[_TOTAL], given[_PROB], given[_CENTRE], given[_HIGH] = bulk[TOTAL], prob, centre, total
     given[_VARIANCE], given[_THIRD], given[_DRAWS] = variance, third, draws
+    given[_UNIT] = 1 / per_unit
     given[_GAP], given[_TIE] = observed - draws * centre, _tie(observed, draws * centre)
     # Beside a burst, ordinary counts are not resolved, so parts with some have no known shape.
     given[_UNRESOLVED] = classes[0, TOTAL, at] > 0.5 * total
@@ -180,7 +183,7 @@ def _place(
 ) -> Lanes:
     """Add to `found` a part's mass below S, its mass at S, and its smaller tail if doubtful."""
     gap, tie, from_bulk = _row(given, _GAP) - mean, _row(given, _TIE), _row(given, _DRAWS) - drawn
-    spread += from_bulk * _row(given, _VARIANCE)
+    of_high, spread = spread, spread + from_bulk * _row(given, _VARIANCE)
     has_width = (spread > tie * tie) * (gap * gap < _OUT_OF_REACH**2 * spread)
     scale = where(has_width, 1 / math.sqrt(spread), 0)
     z, skew = gap * scale, from_bulk * _row(given, _THIRD) * scale * scale * scale
@@ -188,7 +191,8 @@ def _place(
     skewed = _normal_score(z, min(max(skew, -_FITTED_SKEW), _FITTED_SKEW))
     tail, plain = _normal_tail(min(abs(skewed), 8)), _normal_tail(min(abs(z), 8))
     doubt = max(tail, plain) * max(is_odd, max(abs(z), abs(skewed)) > _BODY)
-    doubt += plain * _row(given, _UNRESOLVED) * (drawn > 1)
+    of_high *= scale * scale
+    doubt += plain * max(_row(given, _UNRESOLVED), _UNKNOWN_SHAPE * of_high * of_high) * (drawn > 1)
     return (
         found[0] + mass * where(has_width, where(skewed > 0, 1 - tail, tail), gap >= tie),
         found[1] + mass * where(has_width, 0, abs(gap) < tie),
@@ -234,6 +238,7 @@ def _add_draws(sums: Sums, index: int, of_class: Lanes, most: int, top: int) -> 
     parts, (total, first, second, squares) = sums.parts, of_class
     mean = first / (total + _TINY)
     variance, step = spread_within(mean, second / (total + _TINY)), mean - _row(sums.given, _CENTRE)
+    step -= index * _row(sums.given, _UNIT)
     # Each further draw without replacement takes this share from the variance of all of them.
     depletion = squares / max(total * total - squares, squares + _TINY)
     for drawn in range(top, -1, -1):
@@ -305,6 +310,7 @@ def few_count_tails(sums: Sums, n_singles: int) -> None:
             elif any_lane(mass * weight):
                 mean = _row(parts, 3 * part + 1) / (mass + _TINY)
                 spread = spread_within(mean, _row(parts, 3 * part + 2) / (mass + _TINY))
+                mean += (part - drawn * _BEYOND) * _row(given, _UNIT)
                 found = _place(given, drawn, mass * weight, mean, spread, found)
             for moment in range(3):
                 store(parts, (3 * part + moment) * SIMD_WIDTH, zero)

@@ -9,6 +9,7 @@ from ..kernels.types import Float64Array
 from .conditional import conditional_tails
 from .cumulants import CERTAIN, COUNT, MEAN, POISSON_PROB, PROB
 from .few_counts import Sums, few_count_tails, has_few_counts, set_sum
+from .few_draws import MOST_ATOMS, MOST_DRAWS
 from .integral import NEVER_DRAWN
 from .saddlepoint import log_odds_of_draws, scratch_nodes, tails_of_terms
 
@@ -49,7 +50,8 @@ def log_tails_given_total(
     terms[MEAN] = residual[varies] / scale
     observed = terms[MEAN, drawn].sum() + (x - mean)[~varies] @ residual[~varies] / scale
     size, draws = terms.shape[1], float(len(drawn))
-    if refine and not math.isnan((tails := _few_count_tails(terms, draws, observed))[0]):
+    may_list = refine and (size > MOST_ATOMS or draws > MOST_DRAWS)
+    if may_list and not math.isnan((tails := _few_count_tails(terms, draws, observed))[0]):
         return tails
     centre = np.average(terms[MEAN], weights=terms[PROB])
     terms[MEAN] -= centre

@@ -166,7 +166,7 @@ class BinSums:
     column: Index
     bins: Bins
     direct: Float32Array
-    basis: Basis | None = None
+    basis: Basis | None
     shared: Float32Array | None = None
 
     @property
@@ -182,7 +182,7 @@ class BinSums:
         """The `rows` of a `power` of the propensity, which is 1 or 2, as pairs × rows."""
         n_rows = np.zeros(len(rows.start), np.intp)
         most = _count_rows(rows, self.gene, n_rows)
-        if basis := self.basis:
+        if (basis := self.basis) and self.shared is not None:
             loadings, rank = (basis.loadings[0], basis.rank) if power == 1 else basis.brief
             made = recycled_zeros(len(n_rows), -(-most // GROUP), loadings.shape[1] // 2, GROUP, 2)
             shape = basis.means.screen.design.n_strata, rank

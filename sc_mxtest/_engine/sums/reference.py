@@ -67,7 +67,8 @@ class ReferenceSums:
         # In order of first use, the targets of a panel tend to share their genes.
         order = np.argsort(first)
         place = np.argsort(order)[inverse]
-        width = panel_width(len(left) // (gene[-1] - gene[0] + 1))
+        # Where a gene has few pairs, as in a list, most columns of a wide panel would be idle.
+        width = panel_width(len(left) // (int(np.count_nonzero(np.diff(gene))) + 1))
         for group in groups_of(place // width):
             start, of_pairs = place[group[0]] // width * width, gene[left[group]]
             is_new = np.diff(of_pairs, prepend=-1) > 0
@@ -124,11 +125,13 @@ class ReferenceSums:
                 slab[pairs], column[pairs] = row + filled, place
                 filled += len(genes)
             direct = sums.reshape(filled, 4, most_bins, width)
-            found = BinSums(np.arange(len(gene)), gene, target, slab, column, bins, direct)
+            found = BinSums(
+                np.arange(len(gene)), gene, target, slab, column, bins, direct, self.basis
+            )
             if first or not served.any():
                 yield found.take(slab >= 0)
             else:  # The basis' pairs join the first batch, which saves a round of calls.
-                found = replace(found, basis=self.basis, shared=self._basis_bins(layout, most_bins))
+                found = replace(found, shared=self._basis_bins(layout, most_bins))
                 yield found.take(served | (slab >= 0)) if len(groups) > len(some) else found
 
     def _basis_bins(self, layout: tuple[NDArray, ...], most_bins: int) -> Float32Array:
