@@ -16,6 +16,7 @@ from numba.extending import lower_builtin, type_callable
 from .compiler import inline
 from .simd import LLVM_VECTOR, SIMD_WIDTH, Vector, repeated, total
 
+Lanes = Any  # A `Vector` that takes part in arithmetic, which mypy cannot follow.
 _SCALARS = types.Number, types.Boolean
 
 

@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from .compiler import kernel
+from .compiler import inline, kernel
 from .types import Float32Array
 
 SIMD_WIDTH = 16
@@ -29,6 +29,7 @@ class Vector(types.Type):
 
 
 _vector = Vector()
+FourVectors = tuple[Vector, Vector, Vector, Vector]
 
 
 @register_model(Vector)
@@ -135,6 +136,17 @@ def multiply_add(typing_context: Any, left: Any, right: Any, total: Any) -> Any:
         return builder.call(fused, arguments)
 
     return _vector(_vector, _vector, _vector), generate
+
+
+@inline
+def add_multiples(weights: FourVectors, row: Vector, sums: FourVectors) -> FourVectors:
+    """Each of the `sums`, plus its own weight times `row`."""
+    return (
+        multiply_add(weights[0], row, sums[0]),
+        multiply_add(weights[1], row, sums[1]),
+        multiply_add(weights[2], row, sums[2]),
+        multiply_add(weights[3], row, sums[3]),
+    )
 
 
 @intrinsic

@@ -3,12 +3,11 @@
 import numpy as np
 
 from ..kernels import inline, kernel, lean_kernel
-from ..kernels.simd import SIMD_WIDTH, Vector, broadcast, load, multiply_add, total
+from ..kernels.simd import SIMD_WIDTH, FourVectors, add_multiples, broadcast, load, total
 from ..kernels.types import Float32Array, Float64Array
 from .design import RUN_LENGTH
 
 _STRIDE = RUN_LENGTH + SIMD_WIDTH  # Not a power of two, so that the columns spread over the cache.
-Four = tuple[Vector, Vector, Vector, Vector]
 
 
 @kernel
@@ -17,19 +16,9 @@ def gram_scratch(n_columns: int) -> Float32Array:
 
 
 @inline
-def _load_four(scratch: Float32Array, at: int) -> Four:
+def _load_four(scratch: Float32Array, at: int) -> FourVectors:
     first, second = load(scratch, at), load(scratch, at + _STRIDE)
     return first, second, load(scratch, at + 2 * _STRIDE), load(scratch, at + 3 * _STRIDE)
-
-
-@inline
-def _add_products(value: Vector, four: Four, sums: Four) -> Four:
-    return (
-        multiply_add(value, four[0], sums[0]),
-        multiply_add(value, four[1], sums[1]),
-        multiply_add(value, four[2], sums[2]),
-        multiply_add(value, four[3], sums[3]),
-    )
 
 
 @lean_kernel
@@ -59,12 +48,12 @@ def add_gram(
                     _load_four(scratch, k * _STRIDE + i),
                 )
                 row0, row1 = (
-                    _add_products(left[0], right, row0),
-                    _add_products(left[1], right, row1),
+                    add_multiples(right, left[0], row0),
+                    add_multiples(right, left[1], row1),
                 )
                 row2, row3 = (
-                    _add_products(left[2], right, row2),
-                    _add_products(left[3], right, row3),
+                    add_multiples(right, left[2], row2),
+                    add_multiples(right, left[3], row3),
                 )
             rows = (row0, row1, row2, row3)
             for a in range(min(4, n_columns - j)):

@@ -10,13 +10,15 @@ to it, so that its tails do not depend on the others.
 """
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ..kernels import any_lane, inline, lean_kernel, where
+from ..kernels.lanes import Lanes
 from ..kernels.simd import SIMD_WIDTH, add_to, aligned_zeros, broadcast, load, store
 from ..kernels.types import Float32Array, Float64Array
+from .gamma import BODY, gamma_tails
 
 # Σ p, Σ p a, Σ p a² and Σ p² of some cells. The bulk has Σ p a³ as well.
 TOTAL, FIRST_MOMENT, SECOND_MOMENT, SQUARES, THIRD_MOMENT = range(5)
@@ -35,11 +37,7 @@ _SMALLEST_RIGHT_TAIL = 1e-4  # It is one minus a sum that leaves out negligible 
 _SELDOM_MERGED, _SMALL_TAIL = 1.5137, 0.01
 _REACH = 4.5  # In standard deviations: a part that lies further above S is wholly above it.
 _OUT_OF_REACH = 12  # Likewise, and even a skewed part then has no tail worth finding.
-_BODY = 2.0  # Within this many, a gamma distribution fits a part to a few percent,
-_MILD_SKEW = 1.5  # unless it is more skewed than this. Then only its middle is known, roughly,
-_FITTED_SKEW = 2.2  # from a gamma of at most this skewness, beyond which the cube root fails,
-_MOST_SKEW = 8.0  # and only up to this one.
-_MOST_BEYOND_BODY = 0.3  # Of a tail, from parts that reach it only beyond their body.
+_MOST_BEYOND_BODY = 0.3  # Of a tail, from parts that reach it only beyond their `BODY`.
 # The skew within classes is not known. It counts as doubt, by their share in a part's variance.
 _UNKNOWN_SHAPE = 5
 _ROUNDING = 3e-6  # Of single-precision sums, relative to their size.
@@ -47,7 +45,6 @@ _ROUNDING = 3e-6  # Of single-precision sums, relative to their size.
 _TINY = 1e-30
 _BEYOND = _RESOLUTION + 1  # The class of the cells of which one draw puts the sum above S.
 _TOTAL, _PROB, _CENTRE, _VARIANCE, _THIRD, _DRAWS, _GAP, _TIE, _HIGH, _UNIT, _UNRESOLVED = range(11)
-Lanes = Any  # A `Vector`, with a value for each sum.
 
 
 class Sums(NamedTuple):
@@ -135,7 +132,7 @@ def set_sum(
         weight, per_weight = high[i, TOTAL], 1 / high[i, TOTAL]
         mean = high[i, FIRST_MOMENT] * per_weight
         spread, step = spread_within(mean, high[i, SECOND_MOMENT] * per_weight), mean - centre
-        is_beyond = (step > limit) & ((step - limit) ** 2 > _BODY**2 * spread)
+        is_beyond = (step > limit) & ((step - limit) ** 2 > BODY**2 * spread)
         index = np.uint32(max(np.int32(min(step * per_unit, _RESOLUTION)), is_beyond * _BEYOND))
         for moment in range(4):
             classes[index, moment, at] += high[i, moment]
@@ -159,25 +156,6 @@ def _row(array: Float32Array, index: int) -> Lanes:
 
 
 @inline
-def _normal_score(z: Lanes, skew: Lanes) -> Lanes:
-    """That of a gamma variable with this `skew`, by Wilson and Hilferty's cube root."""
-    cube = max(1 + 0.5 * skew * z, 1e-6)
-    root = math.sqrt(math.sqrt(cube * math.sqrt(cube)))
-    root *= (root * root * root + 2 * cube) / (2 * root * root * root + cube)  # Halley's step.
-    return 3 * z / (1 + root + root * root) + skew * (1 / 6)
-
-
-@inline
-def _normal_tail(z: Lanes) -> Lanes:
-    """1 − Φ(z) for z ≥ 0, to 2e-7: Abramowitz and Stegun's 26.2.19."""
-    high = 3.80036e-5 + z * (4.88906e-5 + z * 5.383e-6)
-    root = 1 / (1 + z * (0.049867347 + z * (0.0211410061 + z * (0.0032776263 + z * high))))
-    for _ in range(4):
-        root *= root
-    return 0.5 * root
-
-
-@inline
 def _place(
     given: Float32Array, drawn: int, mass: Lanes, mean: Lanes, spread: Lanes, found: Lanes
 ) -> Lanes:
@@ -186,15 +164,12 @@ def _place(
     of_high, spread = spread, spread + from_bulk * _row(given, _VARIANCE)
     has_width = (spread > tie * tie) * (gap * gap < _OUT_OF_REACH**2 * spread)
     scale = where(has_width, 1 / math.sqrt(spread), 0)
-    z, skew = gap * scale, from_bulk * _row(given, _THIRD) * scale * scale * scale
-    is_odd = (abs(skew) > _MILD_SKEW) * max(max(abs(z), 0 - skew * z) > 1, abs(skew) > _MOST_SKEW)
-    skewed = _normal_score(z, min(max(skew, -_FITTED_SKEW), _FITTED_SKEW))
-    tail, plain = _normal_tail(min(abs(skewed), 8)), _normal_tail(min(abs(z), 8))
-    doubt = max(tail, plain) * max(is_odd, max(abs(z), abs(skewed)) > _BODY)
+    skew = from_bulk * _row(given, _THIRD) * scale * scale * scale
+    below, doubt, plain = gamma_tails(gap * scale, skew)
     of_high *= scale * scale
     doubt += plain * max(_row(given, _UNRESOLVED), _UNKNOWN_SHAPE * of_high * of_high) * (drawn > 1)
     return (
-        found[0] + mass * where(has_width, where(skewed > 0, 1 - tail, tail), gap >= tie),
+        found[0] + mass * where(has_width, below, gap >= tie),
         found[1] + mass * where(has_width, 0, abs(gap) < tie),
         found[2] + mass * where(has_width, doubt, 0),
     )

@@ -11,23 +11,20 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._core.kernels import inline, kernel, thread_map
-from ..._core.kernels.recycling import recycled
+from ..._core.kernels import kernel, thread_map
 from ..._core.kernels.simd import (
     SIMD_WIDTH,
-    Vector,
     aligned_zeros,
     broadcast,
     load,
-    load_two,
     multiply_add,
     store,
-    store_twos,
 )
 from ..._core.kernels.types import Float32Array, Float64Array, IntArray
 from ..._core.models.design import split_runs
 from ..fits.panels import WIDTH, fill_panel, panel_width
 from ..fits.propensity import GlmMeans
+from .expansion import in_twos
 from .panels import TILE, sum_features
 
 f32 = np.float32
@@ -47,11 +44,6 @@ _CHEAP = WIDTH / 4  # In columns of a panel.
 _ROUNDING = 1e-12  # Of the largest eigenvalue: a smaller one is single-precision noise.
 _PROJECTED = 256  # Cells at a time. Sums over so few keep nearly all of single precision:
 _LOST = 3e-7  # a squared error is a difference of two, and known to this share of them.
-GROUP = SIMD_WIDTH // 2  # A vector holds so many rows, for two loadings.
-_CACHED_LOADINGS = 2**17  # 512 kB of them stay in the second-level cache for all genes of a block.
-
-Four = tuple[int, int, int, int]
-FourVectors = tuple[Vector, Vector, Vector, Vector]
 
 
 @dataclass(frozen=True)
@@ -68,78 +60,6 @@ class Basis:
     loadings: Float32Array
     brief: tuple[Float32Array, int]
     error: Float32Array
-
-
-def expand(
-    loadings: Float32Array, sums: Float32Array, groups: IntArray, gene: IntArray, target: IntArray
-) -> Float32Array:
-    """Turn sums against the basis into sums against what has each target's `loadings`.
-
-    A gene has that many `groups` of `GROUP` rows, and loading j of a row is at
-    ``sums[gene, group, j // 2, row, j % 2]``. Pairs are sorted by gene and then by target, and
-    the result is pairs × all rows.
-    """
-    out = recycled(len(gene), sums.shape[1] * GROUP)
-    _expand(sums, groups, loadings, np.searchsorted(gene, np.arange(len(sums) + 1)), target, out)
-    return out
-
-
-def in_twos(values: Float32Array) -> Float32Array:
-    """`values` with its last axis made even, as `expand` needs the loadings."""
-    out = np.zeros((*values.shape[:-1], -(-values.shape[-1] // 2) * 2), f32)
-    out[..., : values.shape[-1]] = values
-    return out
-
-
-@inline
-def _four_loadings(
-    loadings: Float32Array, starts: Four, j: int, rows: Vector, sums: FourVectors
-) -> FourVectors:
-    return (
-        multiply_add(load_two(loadings, starts[0] + j), rows, sums[0]),
-        multiply_add(load_two(loadings, starts[1] + j), rows, sums[1]),
-        multiply_add(load_two(loadings, starts[2] + j), rows, sums[2]),
-        multiply_add(load_two(loadings, starts[3] + j), rows, sums[3]),
-    )
-
-
-@inline
-def _four_starts(target: IntArray, first: int, last: int, length: int) -> Four:
-    one, two = target[min(first, last)] * length, target[min(first + 1, last)] * length
-    return one, two, target[min(first + 2, last)] * length, target[min(first + 3, last)] * length
-
-
-@kernel
-def _expand(
-    sums: Float32Array,
-    groups: IntArray,
-    loadings: Float32Array,
-    edges: IntArray,
-    target: IntArray,
-    out: Float32Array,
-) -> None:
-    """A matrix product. Unlike BLAS's, a pair's rounding does not depend on the other pairs."""
-    cursors, length = edges[:-1].copy(), loadings.shape[1]
-    step = max(_CACHED_LOADINGS // length, 64)
-    for reached in range(step, len(loadings) + step, step):
-        for gene in range(len(sums)):
-            start = stop = cursors[gene]
-            while stop < edges[gene + 1] and target[stop] < reached:
-                stop += 1
-            cursors[gene] = stop
-            for group in range(groups[gene]):
-                offset = (gene * sums.shape[1] + group) * length * GROUP
-                for first in range(start, stop, 8):
-                    early = _four_starts(target, first, stop - 1, length)
-                    late = _four_starts(target, first + 4, stop - 1, length)
-                    low = high = (broadcast(0), broadcast(0), broadcast(0), broadcast(0))
-                    for j in range(0, length, 2):
-                        rows = load(sums, offset + j * GROUP)
-                        low = _four_loadings(loadings, early, j, rows, low)
-                        high = _four_loadings(loadings, late, j, rows, high)
-                    found = low + high
-                    for k in range(min(8, stop - first)):
-                        store_twos(out, (first + k) * out.shape[1] + group * GROUP, found[k])
 
 
 def _is_cheaper(rank: int, n_strata: int, n_reference: int, pairs_per_gene: float) -> bool:
@@ -237,10 +157,8 @@ def find_basis(
     if not affordable or len(sizes) < 2 * WIDTH:
         return None
     sample, weights = _choose_sample(means, sizes)
-    tiles, sampled = (
-        split_runs(design.strata, TILE),
-        partial(_sampled_columns, means, sample, weights),
-    )
+    sampled = partial(_sampled_columns, means, sample, weights)
+    tiles = split_runs(design.strata, TILE)
 
     def gram(tile: NDArray[np.int64]) -> Float64Array:
         columns = sampled(tile)
@@ -267,11 +185,23 @@ def find_basis(
     mixed = thread_map(lambda tile: sampled(tile) @ mixing[tile[2]], tiles, n_jobs)
     for (start, stop, _), part in zip(tiles, mixed, strict=True):
         columns[:rank, start:stop] = part.T
+    return _with_loadings(means, columns, highest_power, n_jobs)
+
+
+def _with_loadings(
+    means: GlmMeans, columns: Float32Array, highest_power: int, n_jobs: int | None
+) -> Basis:
+    """The basis of all but the last of `columns`, as `_project` takes them."""
+    design, rank, n_targets = (
+        means.screen.reference_design,
+        len(columns) - 1,
+        len(means.coefficients),
+    )
     panels = [aligned_zeros(len(design), panel_width(rank)) for _ in range(0, rank, WIDTH)]
     for index, panel in enumerate(panels):
         panel[:, :rank] = columns[:rank][index * WIDTH :][:WIDTH].T
 
-    groups = np.split(np.arange(len(sizes)), range(WIDTH, len(sizes), WIDTH))
+    groups = np.split(np.arange(n_targets), range(WIDTH, n_targets, WIDTH))
     runs = split_runs(design.strata, _PROJECTED)
     found = thread_map(partial(_project, means, columns, runs, highest_power), groups, n_jobs)
     loadings, totals, by_rank = zip(*found, strict=True)
@@ -279,10 +209,8 @@ def find_basis(
     allowed = _TOLERANCE**2 * (total - squares)
     served = np.maximum(miss[-1], squares_miss[-1]) < allowed
     error = np.where(served, np.sqrt(miss[-1] / squares), np.nan).astype(f32)
-    whole, enough = (
-        np.hstack(loadings),
-        1 + (squares_miss < allowed)[:, served].all(axis=1).argmax(),
-    )
-    brief = in_twos(whole[1, :, :, :enough].reshape(len(sizes), -1))
-    by_power = in_twos(whole.reshape(highest_power, len(sizes), -1))
-    return Basis(means, rank, panels, by_power, (brief, int(enough)), error)
+    whole = np.hstack(loadings)
+    enough = 1 + int((squares_miss < allowed)[:, served].all(axis=1).argmax())
+    brief = in_twos(whole[1, :, :, :enough].reshape(n_targets, -1))
+    by_power = in_twos(whole.reshape(highest_power, n_targets, -1))
+    return Basis(means, rank, panels, by_power, (brief, enough), error)

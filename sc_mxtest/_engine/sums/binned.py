@@ -14,8 +14,9 @@ from ..._core.kernels import inline, kernel, lean_kernel
 from ..._core.kernels.recycling import recycled_zeros
 from ..._core.kernels.types import Float32Array, Float64Array, IntArray
 from ..._core.null.few_counts import FIRST_MOMENT, SECOND_MOMENT, SQUARES, TOTAL
-from .basis import GROUP, Basis, expand
+from .basis import Basis
 from .bins import Bins
+from .expansion import GROUP, expand
 
 f32 = np.float32
 Index = NDArray[np.intp]

@@ -7,30 +7,18 @@ stays in the cache while every gene of a block is summed against it.
 
 import numpy as np
 
-from ..._core.kernels import inline, lean_kernel
+from ..._core.kernels import lean_kernel
 from ..._core.kernels.simd import (
     SIMD_WIDTH,
-    Vector,
+    add_multiples,
     add_to,
     broadcast,
     load,
-    multiply_add,
     prefetch,
 )
 from ..._core.kernels.types import Float32Array, IntArray
 
 TILE = 4096  # Cells whose part of a panel, 512 kB, stays in the second-level cache.
-Four = tuple[Vector, Vector, Vector, Vector]
-
-
-@inline
-def _add_multiples(weights: Four, row: Vector, sums: Four) -> Four:
-    return (
-        multiply_add(weights[0], row, sums[0]),
-        multiply_add(weights[1], row, sums[1]),
-        multiply_add(weights[2], row, sums[2]),
-        multiply_add(weights[3], row, sums[3]),
-    )
 
 
 @lean_kernel
@@ -57,9 +45,9 @@ def sum_features(
             for i in range(stop - start):
                 row = (start - first + i) * width
                 values = broadcast(f0[i]), broadcast(f1[i]), broadcast(f2[i]), broadcast(f3[i])
-                low = _add_multiples(values, load(panel, row), low)
+                low = add_multiples(values, load(panel, row), low)
                 if width > SIMD_WIDTH:
-                    high = _add_multiples(values, load(panel, row + SIMD_WIDTH), high)
+                    high = add_multiples(values, load(panel, row + SIMD_WIDTH), high)
             for j in range(min(4, len(genes) - k)):
                 place = ((k + j) * out.shape[1] + stratum) * out.shape[2]
                 add_to(out, place, low[j])
@@ -100,10 +88,10 @@ def sum_bins(
                 for i in range(np.uint64(edges[bin_]), np.uint64(edges[bin_ + 1])):
                     row, value = (start + cells[i]) * width, values[cells[i]]
                     a, b, c = broadcast(value), broadcast(value * value), load(panel, row)
-                    low = _add_multiples((one, a, b, c), c, low)
+                    low = add_multiples((one, a, b, c), c, low)
                     if width > SIMD_WIDTH:
                         c = load(panel, row + SIMD_WIDTH)
-                        high = _add_multiples((one, a, b, c), c, high)
+                        high = add_multiples((one, a, b, c), c, high)
                 place = 4 * k * stride + (bin_ * n_strata + stratum) * columns
                 for j in range(4):
                     add_to(out, place + j * stride, low[j])

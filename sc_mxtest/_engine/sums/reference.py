@@ -14,9 +14,10 @@ from ..._core.models.design import split_runs
 from ..fits.panels import panel_width
 from ..fits.propensity import ReferenceMeans
 from ..screen import Screen
-from .basis import GROUP, Basis, expand, in_twos
+from .basis import Basis
 from .binned import PANELS_AT_ONCE, BinSums, Index
 from .bins import Bins
+from .expansion import GROUP, expand, in_twos
 from .panels import TILE, sum_bins, sum_features
 
 Term = tuple[Float32Array, int]
