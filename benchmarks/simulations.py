@@ -5,8 +5,8 @@ behind spaCRT (Niu, Ray Choudhury and Katsevich 2024). See docs/published-simula
 
     python benchmarks/simulations.py --out results/simulations --minutes 60
 
-Each block of replicates is saved as it ends, so a second call carries on where the first stopped.
-The figures and rates.csv cover whatever has been run.
+Blocks of replicates run on every core. Each is saved as it ends, so a second call carries on where
+the first stopped. The figures and rates.csv cover whatever has been run.
 """
 
 import time
@@ -17,6 +17,7 @@ import click
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
 from scipy.optimize import brentq
 from scipy.signal import lfilter
 from scipy.special import expit, roots_hermitenorm
@@ -319,27 +320,31 @@ def draw(rates, out):
     draw_panels(out / "s5.png", panels, 5, "rejection rate at 0.005")
 
 
+def run_block(setting, replicates, path, deadline):
+    if not path.exists() and time.time() < deadline:
+        run(setting, replicates).to_parquet(path.with_suffix(".partial"))
+        path.with_suffix(".partial").replace(path)
+
+
 @click.command(help=__doc__)
 @click.option("--out", type=click.Path(path_type=Path), default="results/simulations")
-@click.option("--minutes", default=60.0, help="CPU time after which no new block starts.")
+@click.option("--minutes", default=60.0, help="The time after which no new block starts.")
 def main(out, minutes):
     (out / "blocks").mkdir(parents=True, exist_ok=True)
-    rates = []
-    for setting in settings():
-        name = "-".join(map(str, asdict(setting).values()))
-        blocks = []
-        for block, replicates in enumerate(np.array_split(range(setting.replicates), BLOCKS)):
-            path = out / "blocks" / f"{name}-{block}.parquet"
-            if not path.exists() and time.process_time() < 60 * minutes:
-                run(setting, replicates).to_parquet(path.with_suffix(".partial"))
-                path.with_suffix(".partial").replace(path)
-            if path.exists():
-                blocks.append(pd.read_parquet(path))
+    names = {setting: "-".join(map(str, asdict(setting).values())) for setting in settings()}
+    deadline, rates = time.time() + 60 * minutes, []
+    Parallel(n_jobs=-1, batch_size=1)(
+        delayed(run_block)(setting, some, out / "blocks" / f"{name}-{block}.parquet", deadline)
+        for setting, name in names.items()
+        for block, some in enumerate(np.array_split(range(setting.replicates), BLOCKS))
+    )
+    for setting, name in names.items():
+        blocks = [pd.read_parquet(path) for path in sorted(out.glob(f"blocks/{name}-?.parquet"))]
         if not blocks:
             continue
         outcomes = pd.concat(blocks)
         rates.append(rejection_rates(setting, outcomes))
-        print(f"{name}: {outcomes.replicate.nunique()} replicates, {time.process_time():.0f} s")
+        print(f"{name}: {outcomes.replicate.nunique()} replicates")
         if setting.study == "S5 resampled":
             p = outcomes.pivot(index=["replicate", "level"], columns="method", values="p")
             print(f"  median gap of spaCRT and dCRT: {(p.spaCRT - p.dCRT).abs().median():.4f}")
