@@ -10,6 +10,7 @@ the first stopped. The figures and rates.csv cover whatever has been run.
 """
 
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -17,10 +18,10 @@ import click
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 from scipy.optimize import brentq
 from scipy.signal import lfilter
 from scipy.special import expit, roots_hermitenorm
+from threadpoolctl import threadpool_limits
 
 import sc_mxtest as mx
 
@@ -333,11 +334,13 @@ def main(out, minutes):
     (out / "blocks").mkdir(parents=True, exist_ok=True)
     names = {setting: "-".join(map(str, asdict(setting).values())) for setting in settings()}
     deadline, rates = time.time() + 60 * minutes, []
-    Parallel(n_jobs=-1, batch_size=1)(
-        delayed(run_block)(setting, some, out / "blocks" / f"{name}-{block}.parquet", deadline)
+    tasks = [
+        (setting, some, out / "blocks" / f"{name}-{block}.parquet", deadline)
         for setting, name in names.items()
         for block, some in enumerate(np.array_split(range(setting.replicates), BLOCKS))
-    )
+    ]
+    with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
+        list(pool.map(run_block, *zip(*tasks, strict=True)))
     for setting, name in names.items():
         blocks = [pd.read_parquet(path) for path in sorted(out.glob(f"blocks/{name}-?.parquet"))]
         if not blocks:

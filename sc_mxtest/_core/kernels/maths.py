@@ -42,8 +42,9 @@ def exp32(x: np.float32) -> np.float32:
     clipped = min(max(x, f32(-80)), f32(80))
     k = np.floor(clipped * f32(1 / _LN2) + f32(0.5))
     r = clipped - k * f32(_LN2_HIGH) - k * f32(_LN2_LOW)
-    high = f32(1 / 24) + r * (f32(1 / 120) + r * (f32(1 / 720) + r * f32(1 / 5040)))
-    series = f32(1) + r * (f32(1) + r * (f32(1 / 2) + r * (f32(1 / 6) + r * high)))
+    r2 = r * r
+    high = (f32(1 / 24) + r * f32(1 / 120)) + r2 * (f32(1 / 720) + r * f32(1 / 5040))
+    series = f32(1) + (r + r2 * ((f32(1 / 2) + r * f32(1 / 6)) + r2 * high))
     # Adding 2**23 leaves the biased exponent in the low bits, with no integer conversion.
     scale = _from_bits32(np.int32(bits32(k + f32(2**23 + 127)) << 23))
     return series * scale if x > f32(-80) else f32(0)

@@ -150,6 +150,17 @@ def add_multiples(weights: FourVectors, row: Vector, sums: FourVectors) -> FourV
 
 
 @intrinsic
+def has_many_registers(typing_context: Any) -> Any:
+    """Whether eight sums fit in registers. If they do not, four at a time are twice as fast."""
+
+    def generate(context: Any, *_: Any) -> Any:
+        _, _, features = context.codegen().magic_tuple()
+        return cgutils.bool_t("+avx512f" in features.split(","))
+
+    return types.boolean(), generate
+
+
+@intrinsic
 def total(typing_context: Any, values: Any) -> Any:
     """The sum of the elements."""
 

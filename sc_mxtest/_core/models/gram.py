@@ -1,9 +1,17 @@
-"""Z' W Z for a run of rows, four columns by four, as a design with many columns needs."""
+"""Z' W Z for a run of rows, a few columns by four, as a design with many columns needs."""
 
 import numpy as np
 
 from ..kernels import inline, kernel, lean_kernel
-from ..kernels.simd import SIMD_WIDTH, FourVectors, add_multiples, broadcast, load, total
+from ..kernels.simd import (
+    SIMD_WIDTH,
+    FourVectors,
+    add_multiples,
+    broadcast,
+    has_many_registers,
+    load,
+    total,
+)
 from ..kernels.types import Float32Array, Float64Array
 from .design import RUN_LENGTH
 
@@ -39,23 +47,18 @@ def add_gram(
             scaled[i] = weight[i] * column[i]
         for i in range(size, size + SIMD_WIDTH):
             scaled[i] = 0
-    for j in range(0, n_columns, 4):
+    at_once = 4 if has_many_registers() else 1
+    for j in range(0, n_columns, at_once):
         for k in range(0, j + 1, 4):
             row0 = row1 = row2 = row3 = (broadcast(0), broadcast(0), broadcast(0), broadcast(0))
             for i in range(0, size, SIMD_WIDTH):
-                left, right = (
-                    _load_four(scratch, j * _STRIDE + i),
-                    _load_four(scratch, k * _STRIDE + i),
-                )
-                row0, row1 = (
-                    add_multiples(right, left[0], row0),
-                    add_multiples(right, left[1], row1),
-                )
-                row2, row3 = (
-                    add_multiples(right, left[2], row2),
-                    add_multiples(right, left[3], row3),
-                )
+                right, left = _load_four(scratch, k * _STRIDE + i), j * _STRIDE + i
+                row0 = add_multiples(right, load(scratch, left), row0)
+                if at_once > 1:
+                    row1 = add_multiples(right, load(scratch, left + _STRIDE), row1)
+                    row2 = add_multiples(right, load(scratch, left + 2 * _STRIDE), row2)
+                    row3 = add_multiples(right, load(scratch, left + 3 * _STRIDE), row3)
             rows = (row0, row1, row2, row3)
-            for a in range(min(4, n_columns - j)):
+            for a in range(min(at_once, n_columns - j)):
                 for b in range(min(4, j + a - k)):
                     out[j + a, k + b] += total(rows[a][b])

@@ -99,26 +99,28 @@ def _working_response(
 ) -> tuple[np.float32, ...]:
     """Fill the first two derivatives in η. Return the sums of the log-likelihood and of both."""
     likelihood = scores = weights = f32(0)
+    largest = f32(LARGEST_PREDICTOR)
+    for i in range(len(y)):  # A processor overlaps the steps of a short loop, so there are several.
+        weight[i] = exp32(min(eta[i], largest))
     if binary or dispersion > 0:
         phi = f32(1.0 if binary else dispersion)
         theta, success, excess = f32(1) / phi, f32(binary), f32(0.0 if binary else dispersion)
         for i in range(len(y)):
-            capped = min(eta[i], f32(LARGEST_PREDICTOR))
-            m = exp32(capped)
             k = f32(1) + excess * y[i]
+            likelihood += y[i] * min(eta[i], largest) - k * theta * log1p32(phi * weight[i])
+        for i in range(len(y)):
+            m, k = weight[i], f32(1) + excess * y[i]
             shrink = f32(1) / (f32(1) + phi * m)
             first = (y[i] - m * (f32(1) - success * y[i])) * shrink
             second = k * (m * shrink) * shrink
-            likelihood += y[i] * capped - k * theta * log1p32(phi * m)
             score[i], weight[i] = first, second
             scores += first
             weights += second
     else:
         for i in range(len(y)):
-            capped = min(eta[i], f32(LARGEST_PREDICTOR))
-            m = exp32(capped)
-            likelihood += y[i] * capped - m
-            score[i], weight[i] = y[i] - m, m
+            m = weight[i]
+            likelihood += y[i] * min(eta[i], largest) - m
+            score[i] = y[i] - m
             scores += y[i] - m
             weights += m
     return likelihood, scores, weights

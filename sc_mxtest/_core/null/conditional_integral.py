@@ -134,11 +134,15 @@ def _merged(terms: Float64Array, width: float) -> tuple[Float64Array, int]:
 
 
 @inline
-def _wave(node: int, frequency: float, damping: np.float32) -> tuple[np.float32, ...]:
-    """A term's exp(itm − t²v/2) − 1, as its real and imaginary parts."""
-    cosine_less_one, sine = rotation(np.int32(node) * frequency)
-    fade = exp32(damping * f32(node) * f32(node))
-    return fade * cosine_less_one + (fade - f32(1)), fade * sine
+def _fill_wave(first: int, frequency: float, damping: np.float32, out: Float32Array) -> None:
+    """A term's exp(itm − t²v/2) − 1 from the node `first` on: real parts, then imaginary ones."""
+    for i in range(FIRST_NODES):
+        out[i], out[i + FIRST_NODES] = rotation(np.int32(first + i) * frequency)
+    for i in range(FIRST_NODES if damping else 0):
+        node = f32(np.int32(first + i))
+        fade = exp32(damping * node * node)
+        out[i] = fade * out[i] + (fade - f32(1))
+        out[i + FIRST_NODES] *= fade
 
 
 @inline
@@ -168,7 +172,7 @@ def _sum_light_terms(
 
     Return each Σ cₖ. Fill `sums`, in pairs of rows of `FIRST_NODES`, with each Σ cₖ (ωᵏ − 1), and
     then with all terms' Σ Var(x) ω, whose direction finds the peak in θ. Each other term gets a
-    row of `heavy`, with its ω − 1.
+    row of `heavy`, with its ω − 1. One more row is needed as scratch.
     """
     sums[: 8 * FIRST_NODES] = 0
     total1 = total2 = total3 = 0.0
@@ -187,8 +191,11 @@ def _sum_light_terms(
         total1, total2, total3 = total1 + float(c1), total2 + float(c2), total3 + float(c3)
         frequency = terms[MEAN, term] / period
         damping = f32(-2 * terms[VARIANCE, term] * (math.pi / period) ** 2)
+        wave = heavy[n_heavy]
+        _fill_wave(first, frequency, damping, wave)
+        n_heavy += q > _LIGHT
         for i in range(FIRST_NODES):
-            x, y = _wave(first + i, frequency, damping)
+            x, y = wave[i], wave[i + FIRST_NODES]
             x2, y2, x3, y3 = _powers(x, y)
             sums[i] += c1 * x
             sums[i + FIRST_NODES] += c1 * y
@@ -198,11 +205,6 @@ def _sum_light_terms(
             sums[i + 5 * FIRST_NODES] += c3 * y3
             sums[i + 6 * FIRST_NODES] += weight * (f32(1) + x)
             sums[i + 7 * FIRST_NODES] += weight * y
-        if q > _LIGHT:
-            row = heavy[n_heavy]
-            n_heavy += 1
-            for i in range(FIRST_NODES):
-                row[i], row[i + FIRST_NODES] = _wave(first + i, frequency, damping)
     return f32(total1), f32(total2), f32(total3)
 
 
@@ -222,7 +224,7 @@ def _set_nodes(
     for term in range(size):
         heavy_terms[n_heavy] = term
         n_heavy += terms[PROB, term] > _LIGHT
-    sums, heavy = np.empty(12 * n, f32), np.empty((n_heavy, 2 * n), f32)
+    sums, heavy = np.empty(12 * n, f32), np.empty((n_heavy + 1, 2 * n), f32)
     c1, c2, c3 = _sum_light_terms(terms, size, period, first, sums, heavy)
     # After the sums come z − 1, and the product of the terms that need no logarithm.
     z_x, z_y, product_x, product_y = 8 * n, 9 * n, 10 * n, 11 * n

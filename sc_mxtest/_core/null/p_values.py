@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_ndtr
 
-from ..kernels import exp64, inline, lean_kernel, log1p64, log64
+from ..kernels import exp64, inline, kernel, log1p64, log64
 from ..kernels.types import Float64Array
 from .formula import LOG_ROOT_TWO_PI, mills_ratio
 
@@ -43,21 +43,26 @@ def _log_normal_tail(z: float) -> float:
     return log64(mills_ratio(z)) - 0.5 * z * z - LOG_ROOT_TWO_PI
 
 
-@lean_kernel
+@kernel
 def _scale_scores(log_tails: Float64Array, factors: Float64Array) -> None:
     """Multiply each tail's normal score by its factor. SciPy takes ten times as long."""
-    for i in range(len(log_tails)):
+    smaller, z = np.empty(len(log_tails)), np.empty(len(log_tails))
+    for i in range(len(z)):
         given = log_tails[i]
         complement = -given if given > -1e-8 else 1 - exp64(given)
-        smaller = min(given, log64(max(complement, 1e-300)))
-        # Abramowitz and Stegun's 26.2.22, then Newton's method.
-        t = math.sqrt(-2 * smaller)
-        z = t - (2.30753 + 0.27061 * t) / (1 + t * (0.99229 + 0.04481 * t))
-        z += (_log_normal_tail(z) - smaller) * mills_ratio(z)
-        z += (_log_normal_tail(z) - smaller) * mills_ratio(z)
-        near = _log_normal_tail(z * factors[i])
-        scaled = near if smaller == given else log1p64(-exp64(near))
-        moves = (factors[i] < 1) & (given < 0) & (given > -math.inf) & (smaller < _LOG_HALF)
+        smaller[i] = min(given, log64(max(complement, 1e-300)))
+    for i in range(len(z)):  # Abramowitz and Stegun's 26.2.22, then Newton's method.
+        t = math.sqrt(-2 * smaller[i])
+        z[i] = t - (2.30753 + 0.27061 * t) / (1 + t * (0.99229 + 0.04481 * t))
+    for _ in range(2):
+        for i in range(len(z)):
+            z[i] += (_log_normal_tail(z[i]) - smaller[i]) * mills_ratio(z[i])
+    for i in range(len(z)):
+        z[i] = _log_normal_tail(z[i] * factors[i])
+    for i in range(len(z)):
+        given, near = log_tails[i], z[i]
+        scaled = near if smaller[i] == given else log1p64(-exp64(near))
+        moves = (factors[i] < 1) & (given < 0) & (given > -math.inf) & (smaller[i] < _LOG_HALF)
         log_tails[i] = scaled if moves else given
 
 

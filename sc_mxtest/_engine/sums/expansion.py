@@ -9,6 +9,7 @@ from ..._core.kernels.simd import (
     FourVectors,
     add_multiples,
     broadcast,
+    has_many_registers,
     load,
     load_two,
     store_twos,
@@ -64,7 +65,7 @@ def _expand(
 ) -> None:
     """A matrix product. Unlike BLAS's, a pair's rounding does not depend on the other pairs."""
     cursors, length = edges[:-1].copy(), loadings.shape[1]
-    step = max(_CACHED_LOADINGS // length, 64)
+    step, at_once = max(_CACHED_LOADINGS // length, 64), 8 if has_many_registers() else 4
     for reached in range(step, len(loadings) + step, step):
         for gene in range(len(sums)):
             start = stop = cursors[gene]
@@ -73,14 +74,15 @@ def _expand(
             cursors[gene] = stop
             for group in range(groups[gene]):
                 offset = (gene * sums.shape[1] + group) * length * GROUP
-                for first in range(start, stop, 8):
+                for first in range(start, stop, at_once):
                     early = _four_starts(target, first, stop - 1, length)
                     late = _four_starts(target, first + 4, stop - 1, length)
                     low = high = (broadcast(0), broadcast(0), broadcast(0), broadcast(0))
                     for j in range(0, length, 2):
                         rows = load(sums, offset + j * GROUP)
                         low = add_multiples(_four_loadings(loadings, early, j), rows, low)
-                        high = add_multiples(_four_loadings(loadings, late, j), rows, high)
+                        if at_once > 4:
+                            high = add_multiples(_four_loadings(loadings, late, j), rows, high)
                     found = low + high
-                    for k in range(min(8, stop - first)):
+                    for k in range(min(at_once, stop - first)):
                         store_twos(out, (first + k) * out.shape[1] + group * GROUP, found[k])

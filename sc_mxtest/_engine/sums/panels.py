@@ -13,6 +13,7 @@ from ..._core.kernels.simd import (
     add_multiples,
     add_to,
     broadcast,
+    has_many_registers,
     load,
     prefetch,
 )
@@ -35,24 +36,26 @@ def sum_features(
     The panel begins at the cell `first`.
     """
     last, width, zero = len(genes) - 1, panel.shape[1], broadcast(0)
+    at_once = width if has_many_registers() else SIMD_WIDTH
     for tile in range(len(tiles)):
         start, stop, stratum = tiles[tile, 0], tiles[tile, 1], tiles[tile, 2]
         for k in range(0, len(genes), 4):  # Four genes share each load of the panel.
             f0, f1 = features[genes[k], start:], features[genes[min(k + 1, last)], start:]
             f2 = features[genes[min(k + 2, last)], start:]
             f3 = features[genes[min(k + 3, last)], start:]
-            low = high = (zero, zero, zero, zero)
-            for i in range(stop - start):
-                row = (start - first + i) * width
-                values = broadcast(f0[i]), broadcast(f1[i]), broadcast(f2[i]), broadcast(f3[i])
-                low = add_multiples(values, load(panel, row), low)
-                if width > SIMD_WIDTH:
-                    high = add_multiples(values, load(panel, row + SIMD_WIDTH), high)
-            for j in range(min(4, len(genes) - k)):
-                place = ((k + j) * out.shape[1] + stratum) * out.shape[2]
-                add_to(out, place, low[j])
-                if width > SIMD_WIDTH:
-                    add_to(out, place + SIMD_WIDTH, high[j])
+            for column in range(0, width, at_once):
+                low = high = (zero, zero, zero, zero)
+                for i in range(stop - start):
+                    row = (start - first + i) * width + column
+                    values = broadcast(f0[i]), broadcast(f1[i]), broadcast(f2[i]), broadcast(f3[i])
+                    low = add_multiples(values, load(panel, row), low)
+                    if at_once > SIMD_WIDTH:
+                        high = add_multiples(values, load(panel, row + SIMD_WIDTH), high)
+                for j in range(min(4, len(genes) - k)):
+                    place = ((k + j) * out.shape[1] + stratum) * out.shape[2] + column
+                    add_to(out, place, low[j])
+                    if at_once > SIMD_WIDTH:
+                        add_to(out, place + SIMD_WIDTH, high[j])
 
 
 @lean_kernel
@@ -72,6 +75,7 @@ def sum_bins(
     """
     (n_bins, n_strata, columns), width = out.shape[2:], panel.shape[1]
     zero, one, stride = broadcast(0), broadcast(1), n_bins * n_strata * columns
+    at_once = width if has_many_registers() else SIMD_WIDTH
     for tile in range(len(tiles)):
         start, stratum = tiles[tile, 0], tiles[tile, 2]
         for k in range(len(genes)):
@@ -81,19 +85,20 @@ def sum_bins(
                 prefetch(
                     residual, genes[min(k + 1, len(genes) - 1)] * residual.shape[1] + start + i
                 )
-            for bin_ in range(n_bins):
-                if edges[bin_] == edges[bin_ + 1]:
-                    continue
-                low = high = (zero, zero, zero, zero)
-                for i in range(np.uint64(edges[bin_]), np.uint64(edges[bin_ + 1])):
-                    row, value = (start + cells[i]) * width, values[cells[i]]
-                    a, b, c = broadcast(value), broadcast(value * value), load(panel, row)
-                    low = add_multiples((one, a, b, c), c, low)
-                    if width > SIMD_WIDTH:
-                        c = load(panel, row + SIMD_WIDTH)
-                        high = add_multiples((one, a, b, c), c, high)
-                place = 4 * k * stride + (bin_ * n_strata + stratum) * columns
-                for j in range(4):
-                    add_to(out, place + j * stride, low[j])
-                    if width > SIMD_WIDTH:
-                        add_to(out, place + j * stride + SIMD_WIDTH, high[j])
+            for column in range(0, width, at_once):
+                for bin_ in range(n_bins):
+                    if edges[bin_] == edges[bin_ + 1]:
+                        continue
+                    low = high = (zero, zero, zero, zero)
+                    for i in range(np.uint64(edges[bin_]), np.uint64(edges[bin_ + 1])):
+                        row, value = (start + cells[i]) * width + column, values[cells[i]]
+                        a, b, c = broadcast(value), broadcast(value * value), load(panel, row)
+                        low = add_multiples((one, a, b, c), c, low)
+                        if at_once > SIMD_WIDTH:
+                            c = load(panel, row + SIMD_WIDTH)
+                            high = add_multiples((one, a, b, c), c, high)
+                    place = 4 * k * stride + (bin_ * n_strata + stratum) * columns + column
+                    for j in range(4):
+                        add_to(out, place + j * stride, low[j])
+                        if at_once > SIMD_WIDTH:
+                            add_to(out, place + j * stride + SIMD_WIDTH, high[j])

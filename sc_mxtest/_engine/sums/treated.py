@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._core.kernels import lean_kernel
+from ..._core.kernels import inline, lean_kernel
 from ..._core.kernels.simd import (
     SIMD_WIDTH,
     add_to,
@@ -14,6 +14,7 @@ from ..._core.kernels.simd import (
     broadcast,
     load,
     multiply_add,
+    prefetch,
     transpose,
 )
 from ..._core.kernels.types import Float32Array, IntArray
@@ -21,6 +22,15 @@ from ..fits.panels import WIDTH
 from ..fits.propensity import Propensities
 from ..screen import entry_targets
 from .panels import TILE
+
+
+@inline
+def prefetch_treated(
+    features: Float32Array, gene: int, edges: IntArray, cells: IntArray, target: int
+) -> None:
+    """Start to load a gene's `features` in a target's cells, which mostly lie side by side."""
+    for entry in range(edges[target], edges[target + 1], 2):
+        prefetch(features, gene * features.shape[1] + cells[np.uint64(entry)])
 
 
 @lean_kernel

@@ -18,6 +18,7 @@ from ..block import Block
 from ..sums.binned import NO_ROWS, NO_UNIT, BinSums, Index, Places, Rows
 from ..sums.bins import Bins
 from ..sums.reference import groups_of
+from ..sums.treated import prefetch_treated
 from .inputs import ERROR_RATIO, LEFT, RIGHT, STATISTIC, KernelInputs, allowed_error
 from .one_cell import tails_of_one_cell
 from .series import tails_by_series
@@ -88,6 +89,8 @@ def _add_own_cells(inputs: KernelInputs, places: Places, units: Float64Array, la
     """
     pairs, genes, targets = places
     for i in range(len(genes)):
+        gene, target = genes[min(i + 1, len(genes) - 1)], targets[min(i + 1, len(genes) - 1)]
+        prefetch_treated(inputs.residual, gene, inputs.own_edges, inputs.own_cells, target)
         residual, target, terms = inputs.residual[genes[i]], targets[i], laws.terms[i]
         start, stop = inputs.own_edges[target], inputs.own_edges[target + 1]
         cells, means = inputs.own_cells[start:stop], inputs.own_means[start:stop]

@@ -23,6 +23,7 @@ from ..._core.null.few_counts import (
 )
 from ..sums.binned import BULK_BINS, HIGH_BINS, NO_UNIT, BinSums, Places, Rows, listed
 from ..sums.bins import Bins
+from ..sums.treated import prefetch_treated
 from .inputs import ERROR_RATIO, LEFT, RIGHT, STATISTIC, KernelInputs
 from .terms import NEVER_DRAWN, possible_squares
 
@@ -118,10 +119,10 @@ def _prefetch_pair(
     for values in moments:
         for j in range(0, values.shape[1] + SIMD_WIDTH, SIMD_WIDTH):
             prefetch(values, i * values.shape[1] + j)
-    for entry in range(inputs.own_edges[target], inputs.own_edges[target + 1], 2):
-        cell = inputs.own_cells[np.uint64(entry)]
-        prefetch(inputs.residual, gene * inputs.residual.shape[1] + cell)
+    prefetch_treated(inputs.residual, gene, inputs.own_edges, inputs.own_cells, target)
+    for entry in range(inputs.own_edges[target], inputs.own_edges[target + 1], SIMD_WIDTH):
         prefetch(inputs.own_means, entry)
+        prefetch(inputs.own_cells, entry)
 
 
 @lean_kernel
