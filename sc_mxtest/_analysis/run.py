@@ -1,8 +1,10 @@
 """The five steps: arguments and an AnnData, the screen, the fits, the test, and the record."""
 
 from collections import deque
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -15,7 +17,7 @@ from .._engine.block import Columns, Targets
 from .._engine.budget import Plan, check_disk, plan_memory
 from .._engine.pair_test import PairTest
 from .._engine.run import column_types, prepare_targets, run_parts
-from .._engine.screen import Screen, Status
+from .._engine.screen import Pairs, Screen, Status
 from .._engine.workers import open_workers
 from .._files import as_path, naming_a_full_disk
 from .._log import logger
@@ -51,23 +53,18 @@ def analyse(
         selection = replace(selection, covariates=covariates, clusters=screen.clusters)
         if logged:
             log_design(selection)
-        results: Columns | Parts = {}
+        results: Columns | Parts
+        write: Callable[[int, Columns], None]
         if test.store is not None or not plan.results_fit:
             results, finished = _open_store(selection, screen, test, plan)
-        targets = prepare_targets(screen, test, plan, workers)
-        if isinstance(results, Parts):
             write = results.write
-            with closing(run_parts(test, targets, plan, workers, finished)) as parts:
-                deque(thread_map(lambda item: write(*item), parts, workers.n_jobs), 0)
         else:
-            results |= {
-                name: np.empty(len(screen.pairs), kind)
-                for name, kind in column_types(test, screen).items()
-            }
-            for part, found in run_parts(test, targets, plan, workers):
-                rows = screen.pairs.span_of_part(part)
-                for name, column in results.items():
-                    column[rows] = found[name]
+            kinds, finished = column_types(test, screen), set()
+            results = {name: np.empty(len(screen.pairs), kind) for name, kind in kinds.items()}
+            write = partial(_write_in_memory, results, screen.pairs)
+        targets = prepare_targets(screen, test, plan, workers)
+        with closing(run_parts(test, targets, plan, workers, finished)) as parts:
+            deque(thread_map(lambda item: write(*item), parts, workers.n_jobs), 0)
     record = _record(selection, test, targets, results)
     adjustments = describe_depth(selection) + describe_adjustments(targets, record)
     record = replace(record, design=replace(record.design, adjustments=adjustments))
@@ -76,6 +73,12 @@ def analyse(
     if logged:
         log_results(record)
     return pin(record, selection, test) if pinned else record
+
+
+def _write_in_memory(results: Columns, pairs: Pairs, part: int, found: Columns) -> None:
+    rows = pairs.span_of_part(part)
+    for name, column in results.items():
+        column[rows] = found[name]
 
 
 def recorded_arguments(test: PairTest) -> dict[str, Any]:

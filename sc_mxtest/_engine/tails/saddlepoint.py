@@ -39,7 +39,7 @@ _LEFT, _RIGHT, _R, _S = range(4)
 _REFINE = np.True_  # Unlike a literal, it shares its compiled code with the tests on arrays.
 _MANY_OWN = 40  # Fewer cells fill about as many bins.
 _MANY_TREATED = 300  # The bins of more cells than these do not keep ties.
-_TERMS_AT_ONCE = 2**15  # 1 MB, which stays in the cache.
+_TERMS_AT_ONCE = 2**17  # Few are used, so they stay in the cache. Fewer would hold the GIL longer.
 _FINE_UNEVENNESS = 0.004  # Of odds that lie within a quarter of a doubling.
 # A sum of a few draws does not smooth over the shape of the bins that they come from. That shows in
 # tails under `_LUMPY_TAIL`, and each draw past the fourth moves it out by `_SMOOTHING` in log p.
