@@ -1,6 +1,7 @@
 """Time the package on the jobs that matter, beside its peers and beside another commit.
 
-    python benchmarks/speed.py [JOB ...] [--against COMMIT] [--genes N] [--threads 2] [--profile]
+    python benchmarks/speed.py [JOB ...] [--against COMMIT] [--genes N] [--threads 2 ...]
+                               [--profile]
 
 Without a JOB it runs the headline, `real`. Most jobs time tl.spacrt on a screen of jobs.py; the
 others run a script of this folder. Each version gets the same input and a fresh, warm process.
@@ -94,7 +95,7 @@ def time_here(args):
     for warm_up, labels in low(None, 64), high_moi(3000, 40)(None, 32):
         mx.tl.spacrt(warm_up, **labels)
 
-    def run(threads=args.threads):
+    def run(threads=args.threads[0]):
         with TemporaryDirectory(dir=".") as store:
             mx.tl.spacrt(adata, **options, n_jobs=threads, store=store if adata.isbacked else None)
 
@@ -145,19 +146,18 @@ def run_job(name, args, versions, folder):
     with (folder / "job.pickle").open("wb") as file:
         pickle.dump((None if job.on_disk else adata, options), file)
     adata = adata if job.peer else None  # A large screen's memory is needed for its test.
-    for label, package in versions.items():
-        inside = [
-            "--inside",
-            f"--threads={args.threads}",
-            *["--profile"] * (args.profile and label == "this"),
-        ]
-        found[label] = json.loads(run_with(package, folder, "speed.py", *inside))
-    ours = found["this"]
-    if job.peer:
-        seconds = time_peer(job.peer, adata, options, args.threads)
-        found[job.peer] = {"seconds": seconds, "added_gb": np.nan, "profile": {}}
-    for label, times in found.items():
+    for threads in args.threads:
+        for label, package in versions.items():
+            inside = ["--inside", f"--threads={threads}"]
+            inside += ["--profile"] * (args.profile and not found)
+            found[label, threads] = json.loads(run_with(package, folder, "speed.py", *inside))
+        if job.peer:
+            seconds = time_peer(job.peer, adata, options, threads)
+            found[job.peer, threads] = {"seconds": seconds, "added_gb": np.nan, "profile": {}}
+    ours = found["this", args.threads[0]]
+    for (label, threads), times in found.items():
         seconds, pairs = times["seconds"], ours["pairs"]
+        label += f", {threads} threads" * (len(args.threads) > 1)
         cells = f"{pairs:,} | {seconds:.2f} | {pairs / seconds:,.0f} | {times['added_gb']:.1f}"
         print(f"| {name} | {label} | {cells} | {seconds / ours['seconds']:.2f}× |", flush=True)
         for part, share in times["profile"].items():
@@ -171,7 +171,7 @@ def main():
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(["all", *JOBS, *SCRIPTS]))
     parser.add_argument("--against")
     parser.add_argument("--genes", type=int)
-    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--threads", type=int, nargs="+", default=[2])
     parser.add_argument("--profile", action="store_true")
     parser.add_argument("--shared", type=Path, default=HERE.parents[1] / "shared")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)

@@ -151,10 +151,10 @@ class Counts:
             ]
 
 
-def _numbers(adata: AnnData, column: str) -> NDArray[np.float64]:
-    return pd.to_numeric(obs_column(adata, column), errors="coerce").to_numpy(
-        float, na_value=np.nan
-    )
+def obs_numbers(adata: AnnData, column: str) -> NDArray[np.float64]:
+    """A column of ``.obs``, with NaN for whatever is no number."""
+    values = pd.to_numeric(obs_column(adata, column), errors="coerce")
+    return values.to_numpy(float, na_value=np.nan)
 
 
 def _under_another_name(
@@ -166,7 +166,7 @@ def _under_another_name(
 ) -> NDArray[np.float64]:
     """Another tool's total, if it is one of more genes than the matrix has. Else the matrix's."""
     for name in (name for name in names if name in adata.obs):
-        stated = _numbers(adata, name)[rows]
+        stated = obs_numbers(adata, name)[rows]
         is_total = ((stated >= in_matrix) & (stated % 1 == 0)).all() and np.ptp(stated) > 0
         is_larger = stated.sum() > _OF_MORE_GENES * in_matrix.sum()
         if is_total and is_larger and not holds_other_features(stated, in_matrix, of_others):
@@ -187,7 +187,7 @@ def _stated_total(
     in_matrix = (of_all - of_others)[rows]
     if column not in adata.obs:
         return _under_another_name(adata, other_names, in_matrix, of_others[rows], rows)
-    stated = _numbers(adata, column)[rows]
+    stated = obs_numbers(adata, column)[rows]
     if missing := np.count_nonzero(~np.isfinite(stated)):
         raise InputError(
             f"`.obs[{column!r}]` is missing or not a number in {missing:,} cells. Fill it in, "

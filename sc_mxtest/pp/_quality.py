@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from .._errors import InputError
 from .._log import logger
 from .._ranges import check_range
-from .._screen.counts import Counts, cell_depth
+from .._screen.counts import Counts, cell_depth, obs_numbers
 from .._screen.genes import gene_symbols
 from .._screen.library import guide_matrix, read_library
 from .._screen.vocabulary import MITO_COLUMNS, VAGUE_MITO_COLUMNS
@@ -171,7 +171,7 @@ def _has_totals(adata: AnnData, counts: Counts, umis: NDArray) -> bool:
 
 
 def _numbers(adata: AnnData, column: str) -> NDArray:
-    values = pd.to_numeric(np.asarray(adata.obs[column]), errors="coerce").astype(float)
+    values = obs_numbers(adata, column)
     if np.isnan(values).all():
         raise InputError(f".obs[{column!r}] holds no numbers. Fill it in, or delete the column.")
     # scanpy leaves NaN for a cell with no counts, which fails on its UMIs.
