@@ -77,7 +77,7 @@ class Pairs:
 
     @property
     def n_parts(self) -> int:
-        """A *part* is the pairs of `GENES_PER_PART` genes: one task, and one file of results."""
+        """A *part* is the pairs of `GENES_PER_PART` genes: one file of results."""
         return -(-self.n_genes // GENES_PER_PART)
 
     def genes_of_part(self, part: int) -> tuple[int, int]:
