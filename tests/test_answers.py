@@ -334,3 +334,14 @@ def test_papalexi(shared):
     assert effects[interferon].obsp["similarity"].min() > 0.8
     quiet = effects[effects.obs["q_value"] > 0.1].obsp["similarity"]
     assert len(quiet) >= 5 and abs(quiet[np.triu_indices(len(quiet), 1)].mean()) < 0.07
+
+
+def test_a_doubles_label_is_no_guide():
+    adata = mx.datasets.simulate_screen(1_000, 30, 4)
+    first, second, third = sorted(set(adata.obs["target"]) - {"non-targeting"})[:3]
+    adata.obs = pd.DataFrame({"label": adata.obs["target"].astype(str)})
+    adata.obs["label"] = adata.obs["label"].replace(third, f"{second}+{first}")
+    mx.tl.spacrt(adata, "label", control="non-targeting")
+    mx.tl.responders(adata)
+    with pytest.raises(ValueError, match="guides are not known"):
+        mx.get.responders(adata, by="guide")

@@ -385,3 +385,14 @@ def test_genes_that_the_controls_lack_are_not_blamed_on_the_design():
     mx.tl.spacrt(adata, "target", response="score", family="gaussian")
     with pytest.raises(mx.InputError, match="do not vary among the control cells"):
         mx.tl.calibration_check(adata)
+
+
+def test_the_total_that_is_the_depth_is_not_offered_as_a_covariate(shared):
+    check = checked(mx.read(shared / "data/norman2019_hvg.h5ad"), "perturbation")
+    assert not {"total_umis", "total_genes"} & set(check.columns["column"])
+
+
+def test_a_verdict_names_an_analysis_that_is_not_the_default():
+    adata = simulated(1_000)
+    assert "spacrt" not in str(checked(adata))
+    assert "'other'" in str(checked(adata, key_added="other", check={"key": "other"}))

@@ -76,10 +76,8 @@ def describe_adjustments(targets: Targets, record: Record) -> list[str]:
 
 
 def log_results(record: Record) -> None:
-    """The adjustments, the pairs without a result, and where the others are if not in `.uns`."""
+    """The adjustments, and the pairs without a result."""
     for sentence in record.design.adjustments:
         logger.info(sentence)
     if untested := [f"{count:,} {status}" for status, count in record.untested.items()]:
         logger.info(f"Pairs without a result: {', '.join(untested)}.")
-    if record.parquet:
-        logger.info(f"Blocks of results are in {record.parquet}.")

@@ -72,6 +72,8 @@ def analyse(
     record = _with_totals(record, f"{selection.cells.sum():x}")
     if logged:
         log_results(record)
+    if logged and record.parquet and test.store is None:
+        logger.info(f"The results are too large to keep in memory, and are in {record.parquet}.")
     return pin(record, selection, test) if pinned else record
 
 

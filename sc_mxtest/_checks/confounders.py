@@ -94,11 +94,12 @@ class _Inquiry:
             clones = self._as_clusters(name, codes)
             found.append(clones if clones and clones.discoveries_lost >= MOST_LOST else None)
         # Rounded, so that a factor does not displace the slope that does as well.
-        return max(
+        worst = max(
             filter(None, found),
             key=lambda each: (each.finding != "minor", round(each.discoveries_lost, 1)),
             default=None,
         )
+        return None if worst and worst.finding == "minor" and self._restates_depth(name) else worst
 
     def _finding(self, name: str, lost: float, precedes: bool) -> Finding:
         if lost < MOST_LOST:

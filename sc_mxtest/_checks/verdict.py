@@ -50,8 +50,9 @@ def _on_pairs(controls: NegativeControls) -> Iterator[str]:
     if not controls.guides.shape[1]:
         yield (
             "With no two control guides to tell apart, these are random sets of control cells, "
-            "which cannot show confounding. If the cells are labelled, and an .obs column names "
-            "their guides, pass it as `guide`."
+            "which cannot show confounding. If an .obs column names the cells' guides, pass it as "
+            "`guide`. Otherwise the results rest on the design, and a confounder that no .obs "
+            "column records would go unseen."
         )
 
 
@@ -130,9 +131,9 @@ def _on_other_columns(columns: pd.DataFrame) -> Iterator[str]:
     crossed = others["p_value"].notna()
     if len(rows := others[(others["finding"] == "minor") & crossed]):
         yield (
-            f"Tied to the targets, but behind under {MOST_LOST:.0%} of the discoveries: "
-            f"{listing(rows['column'])} ({rows['argument'].iloc[0]} would add "
-            f"{'the first' if len(rows) > 1 else 'it'})."
+            f"The targets differ in {listing(rows['column'])}. That accounts for under "
+            f"{MOST_LOST:.0%} of the discoveries, so nothing needs to change "
+            f"({rows['argument'].iloc[0]} would add {'the first' if len(rows) > 1 else 'it'})."
         )
     if len(rows := others[(others["finding"] == "labels") & (others["note"] == "")]):
         yield f"Taken as the labels under another name: {listing(rows['column'])}."

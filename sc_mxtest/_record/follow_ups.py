@@ -60,7 +60,7 @@ class Check(FollowUp):
     pairs: pd.DataFrame
 
     def __repr__(self) -> str:
-        return self.verdict
+        return self.verdict if self.key == "spacrt" else f"{self.verdict} (Analysis {self.key!r}.)"
 
     @property
     def n_pairs(self) -> int:

@@ -13,7 +13,7 @@ from .._errors import InputError
 from .assignment import Assignment, Meanings, control_labels, read_labels, table_to_matrix
 from .call_labels import GUIDE_LABELS, own_labels
 from .library import binary, guide_matrix, in_memory, one_hot, read_library
-from .vocabulary import GUIDE_COLUMNS, NO_GUIDE, spelt_as
+from .vocabulary import GUIDE_COLUMNS, NO_GUIDE, find_targets, spelt_as
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,12 @@ class SingleGuides:
     @property
     def is_control(self) -> NDArray[np.bool_]:
         return np.diff(self.membership.indptr) == 0
+
+    def only_repeat(self, targets: pd.Index) -> bool:
+        """Whether these are just the labels of the `targets`, in which "B+A" means "A+B"."""
+        guide, target = self.membership.tocoo().coords
+        meant = find_targets(self.names[guide], targets)
+        return all(name in each for name, each in zip(targets[target], meant, strict=True))
 
     def take(self, rows: NDArray[np.intp]) -> "SingleGuides":
         return SingleGuides(self.names, self.cells.tocsr()[rows].tocsc(), self.membership)

@@ -79,9 +79,13 @@ def run(job: Job) -> Findings:
             resources = {"client": client, "store": store} | job.given("n_jobs", "max_memory_gb")
             positives = _read_positives(job)
             _test(adata, job, method, pairs, resources)
-            skipped = _check(adata, job, method, max_q, positives, resources)
-            _follow_up(adata, job, method, resources)
-            _describe_targets(adata, job, method, sets, resources)
+            try:
+                skipped = _check(adata, job, method, max_q, positives, resources)
+                _follow_up(adata, job, method, resources)
+                _describe_targets(adata, job, method, sets, resources)
+            except InputError:
+                logger.info("The tested pairs are kept, so a corrected command resumes from them.")
+                raise
         inputs = [{"path": str(path.resolve()), "bytes": _size(path)} for path in job.screens]
         cis_pairs = pairs if pairs is not None and "distance" in pairs else None
         history = Run(job.command, inputs, job.wording.log, skipped, job.wording, job.title)

@@ -136,7 +136,7 @@ def _draw(
     is_second = is_second_kind(found[1], found[0])
     style: dict[str, Any] = {"markersize": 4, "rasterized": True}
     for shown, colour, label in (
-        (others, MUTED, f"q > {max_q:g}"),
+        (others, MUTED, f"q > {max_q:g}, standard error < {_LARGEST_ERROR:g}"),
         (found[:, ~is_second], DOWN, f"{counts[0]:,} {kinds[0]}"),
         (found[:, is_second], UP, f"{counts[1]:,} {kinds[1]}"),
     ):
@@ -149,7 +149,9 @@ def _draw(
     legend(ax, markerscale=2)
     symbols = gene_symbols(adata)
     names = [plain(symbols.get(gene, gene)) for gene in strongest["gene"]]
-    if not isinstance(target, str):
+    if isinstance(target, str):
+        ax.set_title(plain(target))
+    else:
         names = [f"{plain(t)} → {n}" for t, n in zip(strongest["target"], names, strict=True)]
     named = strongest[list(sides)].to_numpy().clip(-LARGEST_CHANGE, LARGEST_CHANGE)
     Labels(ax, names, named, np.hstack([others, found]).T)

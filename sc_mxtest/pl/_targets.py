@@ -98,6 +98,7 @@ def target_effects(
         text = " {:,} up, {:,} down".format(*table[["n_up", "n_down"]].iloc[row])
         ax.text(size[row], row, text, va="center", fontsize="x-small", color=INK)
     ax.set_xlim(0, 1.4 * size.max() or 1)
+    ax.set_title("up, down: genes with q_in_target ≤ 0.1", loc="right", fontsize="x-small")
     ax.set_xlabel("impact: mean squared log2 fold change" if has_impact else "−log10 p")
     legend(ax)
     return ax

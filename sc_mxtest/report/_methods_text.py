@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from .._record.answers import Responders
 from .._record.follow_ups import Drivers
 from ._findings import Findings
 from ._related import Related
@@ -46,7 +47,7 @@ _ASSIGNMENTS = {
     "probability of at least {min_posterior:g}.",
     "provided": "Guide assignments were taken as provided.",
 }
-_OUTCOMES = {"passed": "was passed", "failed": "failed", "inconclusive": "was inconclusive"}
+_OUTCOMES = {"passed": "passed", "failed": "failed", "inconclusive": "was inconclusive"}
 _STEPS = {
     "contrast": "Effects were compared between groups of cells by a test of the difference of "
     "their log fold changes.",
@@ -101,7 +102,7 @@ def _test(findings: Findings) -> Iterator[str]:
         if argument in params:
             yield f"The means of the {what} came from the model {params[argument]}."
     if n := len(design.depth_excluded):
-        yield f"A cell's totals left out the genes whose share a target changes ({n:,})."
+        yield f"Genes whose share of a cell's totals a target changed (n = {n:,}) were not counted."
     yield from design.adjustments
     yield (
         f"Discoveries were called at a false discovery rate of {100 * findings.max_q:g}% over all "
@@ -121,6 +122,11 @@ def _checks(findings: Findings) -> Iterator[str]:
             "Each target was tested for any effect by combining its p-values (Simes 1986)"
             + (" with a test for many small changes" * int(diffuse))
             + ", at the same false discovery rate over the targets."
+        )
+    if Responders.find(findings.adata, findings.key):
+        yield (
+            "The share of each target's cells that respond came from a mixture of two parts, "
+            "fitted to cross-validated scores along the target's effect."
         )
     if findings.guides is not None:
         yield (

@@ -19,7 +19,6 @@ from .._record.follow_ups import PerGroup, PerGuide
 from .._record.record import Record, check_key
 from .._screen.assignment import control_labels
 from .._screen.cell_groups import join, read_cell_groups, split
-from .._screen.vocabulary import find_targets
 
 _MOST_GROUPS = 1_000
 
@@ -66,10 +65,8 @@ def per_guide(
     links = pd.DataFrame(
         {"guide": single.names[guide_of], "target": selection.assignment.targets[target_of]}
     )
-    # A double's label, such as "B+A", need not be spelt as its target is.
-    labels = find_targets(links["guide"], selection.assignment.targets)
-    are_labels = all(target in meant for target, meant in zip(links["target"], labels, strict=True))
-    if restored.arguments.perturbation is not None and are_labels:
+    is_labelled = restored.arguments.perturbation is not None
+    if is_labelled and single.only_repeat(selection.assignment.targets):
         raise InputError(
             "The cells' guides are not known. Pass the .obs column of them as `guide`."
         )

@@ -85,7 +85,7 @@ def _bound_discoveries(adata: AnnData, test: Floodgate, key: str) -> Record:
     restored = restore(adata, key, **{name: getattr(test, name) for name in RESOURCES})
     earlier, test = restored.record, _inheriting(test, restored)
     found, n_tests = earlier.table(max_q=test.max_q)[["target", "gene"]], earlier.n_tested
-    logger.info(f"{key!r} has {len(found):,} discoveries among {n_tests:,} tests.")
+    logger.info(f"Floodgate bounds the discoveries of {key!r}: {len(found):,} of {n_tests:,}.")
     if len(found):
         level *= {"selection": len(found) / n_tests, "simultaneous": 1 / n_tests}.get(
             test.adjust, 1

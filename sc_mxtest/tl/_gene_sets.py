@@ -126,7 +126,7 @@ def _weights(restored: Restored, table: pd.DataFrame) -> sparse.csc_array:
             f"and are left out: {listing(unknown)}."
         )
     if len(empty := names.difference(table["source"].unique())):
-        logger.warning(f"{len(empty):,} sets have no measured gene: {listing(empty)}.")
+        logger.warning(f"Sets with no measured gene ({len(empty):,}): {listing(empty)}.")
     weight = table["weight"] / table["weight"].abs().groupby(
         table["source"], observed=True
     ).transform("max")

@@ -122,7 +122,7 @@ def knockoffs(
     table = table.astype(dict.fromkeys(["target", "gene", "status"], "category"))
     Drivers(fdr=fdr, pairs=table).write(adata, key)
     logger.info(
-        f"Selected {table['selected'].sum():,} of {len(table):,} pairs, at an FDR of {fdr}."
+        f"Knockoffs select {table['selected'].sum():,} of {len(table):,} pairs, at FDR {fdr}."
     )
 
 

@@ -104,15 +104,14 @@ def responders(
     guides = pd.DataFrame(
         rows, None, ["guide", "target", "n_treated", *_SHARE, "efficiency", "status"]
     )
-    are_known = restored.arguments.perturbation is None or any(guides["guide"] != guides["target"])
+    is_labelled = restored.arguments.perturbation is not None
+    are_known = not (is_labelled and single.only_repeat(selection.assignment.targets))
     guides = guides.astype({"guide": "category", "target": names.dtype, "status": "category"})
     guides = guides.sort_values(["target", "guide"], ignore_index=True)
     Responders(
         targets=targets, cells=pd.DataFrame(cells), guides=guides if are_known else None
     ).write(adata, key)
-    logger.info(
-        f"Scored the cells of the {len(found):,} of {len(status):,} targets with a clear effect."
-    )
+    logger.info(f"Targets with an effect strong enough to score their cells: {len(found):,}.")
 
 
 def _choose(restored: Restored) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
