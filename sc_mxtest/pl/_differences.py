@@ -101,7 +101,8 @@ def interactions(
     record = read_differences(adata, key, "interactions")
     sides, kinds = ("lfc_product", "lfc_double"), ("suppression", "synergy")
     ax = _draw(adata, record, sides, is_synergy, kinds, target, max_q, n_labels, ax)
-    ax.set(xlabel=f"{FOLD_CHANGE} from the singles", ylabel=f"{FOLD_CHANGE} in the double")
+    double = plain(target) if isinstance(target, str) else "the double"
+    ax.set(xlabel=f"{FOLD_CHANGE} from the singles", ylabel=f"{FOLD_CHANGE} in {double}")
     return ax
 
 
@@ -136,7 +137,7 @@ def _draw(
     is_second = is_second_kind(found[1], found[0])
     style: dict[str, Any] = {"markersize": 4, "rasterized": True}
     for shown, colour, label in (
-        (others, MUTED, f"q > {max_q:g}, standard error < {_LARGEST_ERROR:g}"),
+        (others, MUTED, f"q > {max_q:g}, SE < {_LARGEST_ERROR:g}"),
         (found[:, ~is_second], DOWN, f"{counts[0]:,} {kinds[0]}"),
         (found[:, is_second], UP, f"{counts[1]:,} {kinds[1]}"),
     ):
@@ -149,9 +150,7 @@ def _draw(
     legend(ax, markerscale=2)
     symbols = gene_symbols(adata)
     names = [plain(symbols.get(gene, gene)) for gene in strongest["gene"]]
-    if isinstance(target, str):
-        ax.set_title(plain(target))
-    else:
+    if not isinstance(target, str):
         names = [f"{plain(t)} → {n}" for t, n in zip(strongest["target"], names, strict=True)]
     named = strongest[list(sides)].to_numpy().clip(-LARGEST_CHANGE, LARGEST_CHANGE)
     Labels(ax, names, named, np.hstack([others, found]).T)

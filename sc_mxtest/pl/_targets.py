@@ -97,8 +97,9 @@ def target_effects(
     for row in np.flatnonzero(acts).tolist():
         text = " {:,} up, {:,} down".format(*table[["n_up", "n_down"]].iloc[row])
         ax.text(size[row], row, text, va="center", fontsize="x-small", color=INK)
+    key_to_counts = "up, down: genes with q_in_target ≤ 0.1"
+    ax.text(1, 0.005, key_to_counts, transform=ax.transAxes, ha="right", fontsize="x-small", c=INK)
     ax.set_xlim(0, 1.4 * size.max() or 1)
-    ax.set_title("up, down: genes with q_in_target ≤ 0.1", loc="right", fontsize="x-small")
     ax.set_xlabel("impact: mean squared log2 fold change" if has_impact else "−log10 p")
     legend(ax)
     return ax
