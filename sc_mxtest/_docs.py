@@ -4,9 +4,7 @@ import inspect
 import re
 from collections.abc import Callable
 from itertools import groupby
-from typing import Any, TypeVar
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from typing import Any
 
 _PARAMETERS = re.compile(r"\nParameters\n-+\n(.*?)(?=\n\n\S|\Z)", re.S)
 _ENTRY = re.compile(r"^(\w.*)\n((?: .*\n|\n)+)", re.M)
@@ -21,7 +19,7 @@ def parameter_docs(source: object) -> dict[str, str]:
     return {name: text for names, text in entries for name in names.split(", ")}
 
 
-def documented_by(*sources: object) -> Callable[[Function], Function]:
+def documented_by[Function: Callable[..., Any]](*sources: object) -> Callable[[Function], Function]:
     """Describe the parameters that a function's docstring leaves out as `sources` do."""
 
     def complete(function: Function) -> Function:

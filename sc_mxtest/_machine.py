@@ -21,8 +21,7 @@ _QUOTA_FILES = [["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]]
 
 def usable_cores() -> int:
     """The cores that the affinity mask, the control groups and a SLURM job all allow."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    limits = [len(affinity(0)) if affinity else os.cpu_count() or 1, _slurm_cores()]
+    limits = [os.process_cpu_count() or 1, _slurm_cores()]
     for group in _control_groups("cpu"):
         for names in _QUOTA_FILES:
             with suppress(OSError, ValueError):  # the other version's files, or "max"

@@ -35,6 +35,6 @@ def _argument(token: str) -> str | Argument:
         return token
     try:
         value = ast.literal_eval(found["value"] or "[]")
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         return token
     return Argument(token, found["name"], tuple(value) if isinstance(value, list) else (value,))

@@ -17,7 +17,7 @@ def generator(rng: Seed, name: str = "") -> np.random.Generator:
     """
     try:
         parent = np.random.default_rng(rng)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(
             f"`rng` must be a seed of 0 or more, a NumPy Generator or None, not {rng!r}."
         ) from None

@@ -1,10 +1,8 @@
 from pathlib import Path
 
 import matplotlib
-import numpy as np
 import pytest
 import scipy.linalg  # noqa: F401  Loads the BLAS that is limited below.
-from anndata import AnnData
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
@@ -23,9 +21,3 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip("the real screens and reference values are not here")
     return folder
-
-
-@pytest.fixture
-def writes_h5mu():
-    if None in AnnData(np.zeros((1, 1))).layers:
-        pytest.skip("mudata 0.3 cannot write the modalities of anndata 0.14")

@@ -13,7 +13,6 @@ import pytest
 import zarr
 from pyarrow import parquet
 from scipy import sparse
-from zarr_formats import zarr_format
 
 import sc_mxtest as mx
 
@@ -43,8 +42,8 @@ def analysed(adata):
 
 
 def in_chunks(path, adata, chunks, version=2):
-    with zarr_format(version):
-        adata.write_zarr(path)
+    root = zarr.open_group(path, mode="w", zarr_format=version)
+    anndata.io.write_elem(root, "/", adata)
     root = zarr.open_group(path, use_consolidated=False)
     anndata.io.write_elem(root, "X", adata.X, dataset_kwargs={"chunks": chunks, "shards": None})
     zarr.consolidate_metadata(path)
@@ -119,8 +118,7 @@ def test_a_missing_chunk(tmp_path, layout, chunks, zarr_format, lost):
 
 
 def test_missing_names_and_labels(tmp_path, caplog):
-    with zarr_format(2):
-        screen(COUNTS).write_zarr(path := tmp_path / "s.zarr")
+    path = in_chunks(tmp_path / "s.zarr", screen(COUNTS), COUNTS.shape)
     (path / "obs/label/codes/0").unlink()
     mx.read(path)
     assert "'obs/label/codes'" in caplog.text

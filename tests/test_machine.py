@@ -35,7 +35,7 @@ def host(tmp_path, monkeypatch):
     """A machine of 64 cores with no limits."""
     monkeypatch.setattr(_machine, "_MEMBERSHIP", tmp_path / "cgroup")
     monkeypatch.setattr(_machine, "_GROUPS", tmp_path)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64), raising=False)
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 64)
     for name in [name for name in os.environ if name.startswith("SLURM_")]:
         monkeypatch.delenv(name)
     assert thread_count(None) == 64

@@ -35,7 +35,6 @@ def analyse(data):
 
 
 @pytest.mark.parametrize("backed", [False, True])
-@pytest.mark.usefixtures("writes_h5mu")
 def test_results_stay_on_it_and_survive_its_file(mdata, tmp_path, backed):
     expected = analyse(mx.read(mdata))
     mx.tl.calibration_check(expected)

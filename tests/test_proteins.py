@@ -84,7 +84,7 @@ def test_too_few_proteins_for_a_depth_are_named(caplog):
 
 
 @pytest.mark.parametrize("layout", ["features", "lanes", "modality"])
-def test_read_keeps_the_antibodies(request, tmp_path, layout):
+def test_read_keeps_the_antibodies(tmp_path, layout):
     rng, cells = np.random.default_rng(0), pd.DataFrame(index=list("abcd"))
     counts = rng.poisson(9, (4, 6)).astype(np.float32)
     var = pd.DataFrame(index=["CD4", "ACTB", "CD4", "TCR a/b", "CD8", "tag"])
@@ -100,7 +100,6 @@ def test_read_keeps_the_antibodies(request, tmp_path, layout):
         mudata = pytest.importorskip("mudata")
         normalised = AnnData(-expected, cells, var[2:5][[]], layers={"counts": expected.copy()})
         modalities = {"rna": AnnData(counts[:, :2], cells), "ADT": normalised[:0:-1].copy()}
-        request.getfixturevalue("writes_h5mu")
         mudata.MuData(modalities).write_h5mu(source := tmp_path / "screen.h5mu")
         expected[0] = np.nan
     mx.read(source).write_h5ad(tmp_path / "screen.h5ad")

@@ -59,7 +59,7 @@ def normalise(adata, keep):
 def swap_counts(adata):
     counts = adata.layers.get("counts", adata.X)
     counts = counts[np.roll(np.arange(adata.n_obs), 1)]
-    adata.raw, adata.layers, adata.X = None, {}, counts
+    adata.raw, adata.layers = None, {None: counts}
 
 
 def swap_guides(adata):
@@ -89,7 +89,7 @@ HARMFUL = {
     "gone or renamed": changed(lambda a: setattr(a, "obs_names", a.obs_names + "x")),
     "The values of '.* are not the same": changed(swap_counts),
     "covariate 'size' are not": changed(lambda a: a.obs.__setitem__("size", -a.obs["size"])),
-    "'batch' is not in": changed(lambda a: a.obs.rename(columns={"batch": "b"}, inplace=True)),
+    "'batch' is not in": changed(lambda a: setattr(a, "obs", a.obs.rename(columns={"batch": "b"}))),
     "perturbations are not": changed(swap_guides),
     "cells now fail QC": changed(lambda a: mx.pp.qc(a, umi_quantiles=(0.2, 1))),
 }

@@ -9,13 +9,10 @@ import pandas as pd
 import pytest
 import zarr
 from scipy import sparse
-from zarr_formats import zarr_format
 
 import sc_mxtest as mx
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:Writing zarr v2", "ignore:.*(Consolidated|autoshard)"
-)
+pytestmark = pytest.mark.filterwarnings("ignore:.*(Consolidated|autoshard)")
 COUNTS = np.random.default_rng(0).poisson(2, (60, 8)).astype("f4")
 WAYS = {
     "io.write": lambda adata, path: mx.io.write(adata, path),
@@ -57,9 +54,19 @@ def test_saving_over_the_counts_own_file(tmp_path, suffix, layout, way):
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_a_store_of_format_2_is_saved_only_under_another_name(tmp_path):
+    path, adata = tmp_path / "old.zarr", whole(stored(tmp_path / "s.h5ad"))
+    anndata.io.write_elem(zarr.open_group(path, mode="w", zarr_format=2), "/", adata)
+    adata = mx.read(path, backed=True)
+    for way in WAYS.values():
+        with pytest.raises(mx.InputError, match="format 2"):
+            way(adata, path)
+    mx.io.write(adata, tmp_path / "new.zarr")
+    assert whole(path).shape == whole(tmp_path / "new.zarr").shape
+
+
 def test_the_store_under_any_other_name(tmp_path, monkeypatch):
-    with zarr_format(3):
-        path = stored(tmp_path / "s.zarr")
+    path = stored(tmp_path / "s.zarr")
     monkeypatch.chdir(tmp_path)
     adata, link = mx.read("s.zarr", backed=True), Path("../link.zarr")
     (tmp_path / "elsewhere").mkdir()
@@ -110,7 +117,6 @@ def test_what_would_lose_counts_is_refused(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-@pytest.mark.usefixtures("writes_h5mu")
 def test_other_modalities_are_not_written_over(tmp_path):
     mudata = pytest.importorskip("mudata")
     parts = {name: anndata.AnnData(pd.DataFrame({name: [1.0]}, ["c"])) for name in ("rna", "adt")}

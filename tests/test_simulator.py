@@ -158,7 +158,6 @@ def test_the_layout_is_as_asked():
     assert high.obsm["provided_calls"].nnz / 2_000 == pytest.approx(12, rel=0.05)
 
 
-@pytest.mark.filterwarnings("ignore:Writing zarr v2")
 @pytest.mark.parametrize(
     "settings",
     [

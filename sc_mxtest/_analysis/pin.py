@@ -28,7 +28,9 @@ def digests_of(selection: Selection, arguments: Arguments) -> dict[str, Any]:
         means = given_means(
             selection.adata, model, genes, selection.rows, arguments.of_y, "y_model"
         )
-        digests[f"The means in {model!r}"] = np.sum([digest(cells, row) for row in means])
+        digests[f"The means in {model!r}"] = np.sum(
+            [digest(cells, row) for row in means], dtype=np.uint64
+        )
     return digests
 
 

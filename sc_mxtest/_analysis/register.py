@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from functools import wraps
 from inspect import Parameter
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 from anndata import AnnData
 
@@ -12,9 +12,6 @@ from .._arguments import RESOURCES, Resources
 from .._docs import documented_by
 from .._engine.pair_test import PairTest
 from .run import run_test
-
-Given = ParamSpec("Given")
-Test = TypeVar("Test", bound=PairTest)
 
 TESTS: dict[str, type[PairTest]] = {}
 """The tests that `register` has seen, by name. Importing `tl` fills it."""
@@ -50,7 +47,7 @@ def _published(
     return documented_by(*docs, Resources)(public)
 
 
-def public_function(
+def public_function[**Given, Test: PairTest](
     kind: Callable[Given, Test], run: Callable[[AnnData, Test], None]
 ) -> Callable[Concatenate[AnnData, Given], None]:
     """The `tl` function of a `PairTest` class, whose fields are its arguments, for `run`."""
@@ -70,13 +67,15 @@ def public_function(
     return _published(function, shown, *bases)
 
 
-def register(kind: Callable[Given, PairTest]) -> Callable[Concatenate[AnnData, Given], None]:
+def register[**Given](
+    kind: Callable[Given, PairTest],
+) -> Callable[Concatenate[AnnData, Given], None]:
     """Make a test known to the later steps and the command line, and return its `tl` function."""
     TESTS[kind.name] = kind  # type: ignore[attr-defined, assignment]
     return public_function(kind, run_test)
 
 
-def follow_up(function: Callable[Given, None]) -> Callable[Given, None]:
+def follow_up[**Given](function: Callable[Given, None]) -> Callable[Given, None]:
     """Spell out the ``**resources`` of a step that follows an analysis."""
     *parameters, _ = inspect.signature(function).parameters.values()
     return _published(function, parameters, _FOLLOWED)

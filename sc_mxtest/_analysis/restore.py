@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,8 +32,6 @@ from .._screen.single_guides import SingleGuides, read_single_guides
 from .pin import digests_of
 from .register import TESTS
 
-Kind = TypeVar("Kind", bound=Arguments)
-
 
 @dataclass(frozen=True)
 class Restored:
@@ -48,7 +46,7 @@ class Restored:
     assignment: Assignment
     selection: Selection
 
-    def as_test(self, kind: type[Kind], **changes: Any) -> Kind:
+    def as_test[Kind: Arguments](self, kind: type[Kind], **changes: Any) -> Kind:
         """Another test with this analysis' arguments, but for `changes`."""
         accepted = {field.name for field in fields(kind) if field.init}
         shared = {name: value for name, value in vars(self.arguments).items() if name in accepted}

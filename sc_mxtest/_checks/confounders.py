@@ -148,7 +148,7 @@ class _Inquiry:
         def judge(analysed: Sample) -> tuple[Finding, float]:
             lost = analysed.lost_with(terms, kept)
             share = analysed.share_of_discoveries(lost)
-            precedes = lost[by_target.shifts <= reach].sum() > lost.sum() / 2
+            precedes = bool(lost[by_target.shifts <= reach].sum() > lost.sum() / 2)
             return self._finding(name, share, precedes), share
 
         finding, share = judge(sample)

@@ -64,7 +64,7 @@ class Sample:
         return Covariates(pd.concat([self.selection.covariates.table, terms], axis=1))
 
     @cached_property
-    def independent(self) -> "Sample":
+    def independent(self) -> Sample:
         """This sample without its random effect."""
         return replace(self, selection=replace(self.selection, clusters=None))
 

@@ -43,7 +43,7 @@ class Pair:
         y: Floats,
         y_fit: Fit,
         residual: Residual,
-    ) -> "Pair":
+    ) -> Pair:
         """Form the residual of the kind that `residual` names."""
         values, centre = y - y_fit.mean, 0.0
         if np.abs(values).max() <= 1e-9 * np.ptp(y) or np.ptp(y) == 0:
@@ -51,7 +51,7 @@ class Pair:
         elif residual == "score":
             if y_fit.dispersion:
                 values /= 1 + y_fit.dispersion * y_fit.mean
-            centre = values @ distribution.variance / distribution.variance.sum()
+            centre = float(values @ distribution.variance / distribution.variance.sum())
         return cls(x, distribution, values - centre, centre, residual == "score")
 
     @property

@@ -43,17 +43,14 @@ def write_new(
         if not hasattr(matrix, "dask") and (elements := stored_behind(matrix))
     }
     staying = {name for name, *_ in read_from(adata, replaces)} if replaces and as_zarr else set()
-    formats = [on_disk[name].metadata.zarr_format for name in staying]
-    can_choose = hasattr(anndata.settings, "zarr_write_format")  # From 0.14 on, it writes 3.
-    if 2 in formats and not can_choose:
+    if any(on_disk[name].metadata.zarr_format == 2 for name in staying):
         raise InputError(
-            f"{replaces} is in zarr's format 2, which this anndata no longer writes. Nothing was "
+            f"{replaces} is in zarr's format 2, which anndata does not write. Nothing was "
             "written. Save it under another name."
         )
-    settings = {"zarr_write_format": formats[0]} if formats and can_choose else {}
     rest = _without(adata, on_disk)
-    with anndata.settings.override(**settings), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Writing zarr v2 data|Consolidated metadata")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata")
         with anndata.settings.override(allow_write_nullable_strings=True):
             (rest.write_zarr if as_zarr else rest.write_h5ad)(path, **options)
         if as_zarr:

@@ -64,7 +64,8 @@ class Clusters:
         totals = np.bincount(self.of_cell[rows] + 1, weights)[1:] ** 2
         alone = weights[self.of_cell[rows] < 0]
         size = (totals.sum() + alone @ alone) / (weights @ weights + 1e-300)
-        return max(size, 1.0), max(totals.sum() ** 2 / (totals @ totals + 1e-300), 1.0)
+        n_clusters = totals.sum() ** 2 / (totals @ totals + 1e-300)
+        return max(float(size), 1.0), max(float(n_clusters), 1.0)
 
 
 class GeneSpread(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +15,6 @@ from .fits.genes import GeneFits
 from .pair_test import PairTest
 from .screen import Screen, Size
 from .workers import Workers
-
-Given = TypeVar("Given")
-Result = TypeVar("Result")
 
 f32 = np.float32
 _CLIP = 6  # Standard deviations, so that one bursting cell cannot decide a sum over genes.
@@ -74,7 +71,7 @@ class Standardised:
     unit: Float32Array
 
     @classmethod
-    def of(cls, test: PairTest, screen: Screen, genes: NDArray[np.intp]) -> "Standardised":
+    def of(cls, test: PairTest, screen: Screen, genes: NDArray[np.intp]) -> Standardised:
         counts = screen.read(genes)
         fits, values = test.fit_genes(screen, counts, genes), np.empty_like(counts)
         unit = np.empty(len(genes), np.float32)
@@ -87,7 +84,9 @@ class Standardised:
         return cls(genes, counts, fits, values, unit)
 
 
-def _run_block(shared: tuple[Callable[..., Result], Any, PairTest, Screen], genes: range) -> Result:
+def _run_block[Result](
+    shared: tuple[Callable[..., Result], Any, PairTest, Screen], genes: range
+) -> Result:
     function, given, test, screen = shared
     return function(given, Standardised.of(test, screen, np.array(genes)))
 
@@ -101,7 +100,7 @@ class Reduction:
     plan: Plan
     workers: Workers
 
-    def map(
+    def map[Given, Result](
         self, function: Callable[[Given, Standardised], Result], given: Given, label: str
     ) -> Iterator[Result]:
         """Yield ``function(given, block)`` for the screen's genes, in their order."""

@@ -130,7 +130,7 @@ def _test_piece(
 
 def run_parts(
     test: PairTest, targets: Targets, plan: Plan, workers: Workers, done: Container[int] = ()
-) -> Generator[tuple[int, Columns], None, None]:
+) -> Generator[tuple[int, Columns]]:
     """Yield each part that is not `done`, with the columns of the rows `Pairs.of_part` gives."""
     pairs, together = targets.screen.pairs, plan.parts_per_block
     left = [part for part in range(pairs.n_parts) if part not in done]

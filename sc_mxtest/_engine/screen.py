@@ -145,7 +145,7 @@ class Screen:
     covariates: Floats
     x_means: Float32Array | None = None
     y_means: Float32Array | None = None
-    with_unlabelled: "Screen | None" = None
+    with_unlabelled: Screen | None = None
     clusters: Clusters | None = None
     companions: Companions | None = None
 

@@ -12,7 +12,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any
 from uuid import uuid4
 
 import psutil
@@ -23,10 +23,6 @@ from .._core.kernels.threads import ordered_map, single_threaded_blas, thread_co
 from .._errors import InputError
 from .._files import as_path
 from .._log import logger
-
-Shared = TypeVar("Shared")
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 SCRATCH_STEM = "sc_mxtest-scratch@"
 _SCRATCH_PREFIX = f"{SCRATCH_STEM}{platform.node()}@"
@@ -49,7 +45,9 @@ def _forget() -> None:
     release()
 
 
-def _run_on_worker(function: Callable[[Any, Task], Result], path: Path, task: Task) -> Result:
+def _run_on_worker[Task, Result](
+    function: Callable[[Any, Task], Result], path: Path, task: Task
+) -> Result:
     with _loading:
         shared = _load(path)
     with single_threaded_blas():
@@ -71,13 +69,13 @@ class Workers:
             return thread_count(self.n_jobs)
         return max(self.client.nthreads().values(), default=1)
 
-    def map(
+    def map[Shared, Task, Result](
         self,
         function: Callable[[Shared, Task], Result],
         shared: Shared,
         tasks: Sequence[Task],
         label: str,
-    ) -> Generator[Result, None, None]:
+    ) -> Generator[Result]:
         """Yield ``function(shared, task)`` in order, with a progress bar if that takes a while."""
         if self.client is None:
             results = thread_map(partial(function, shared), tasks, self.n_jobs)
@@ -88,9 +86,9 @@ class Workers:
         with closing(results):
             yield from tqdm(results, label, len(tasks), leave=False, unit="block", **pace)
 
-    def _on_cluster(
+    def _on_cluster[Shared, Task, Result](
         self, function: Callable[[Shared, Task], Result], shared: Shared, tasks: Sequence[Task]
-    ) -> Generator[Result, None, None]:
+    ) -> Generator[Result]:
         import cloudpickle
 
         # A file outlives any worker, where data scattered to the workers would die with them.

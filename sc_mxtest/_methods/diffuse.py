@@ -161,15 +161,16 @@ class _Totals:
         """The arm's part of U, the variance of its mean, and its Σ_{i≠j} c_i² c_j²."""
         total, weights = weights.sum(), weights / weights.sum()
         variance = squares = weights**2
-        alike = squares.sum()
+        alike = float(squares.sum())
         if len(self.units.size) < len(self.own):
             unit = self.units.of_cell[cells]
-            alike = squares @ self.units.size[unit]
+            alike = float(squares @ self.units.size[unit])
             variance = np.bincount(unit, squares) + self.ratio * np.bincount(unit, weights) ** 2
         if alike > _ONE_UNIT:
             return (np.nan,) * 3
         pairs = (variance.sum() ** 2 - variance @ variance) / (1 - alike) ** 2
-        return (squared / total**2 - squares @ self.own[cells]) / (1 - alike), variance.sum(), pairs
+        part = (squared / total**2 - squares @ self.own[cells]) / (1 - alike)
+        return float(part), variance.sum(), float(pairs)
 
     def test(self, target: int) -> tuple[float, float]:
         screen, units = self.targets.screen, self.units

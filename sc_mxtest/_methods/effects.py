@@ -130,7 +130,7 @@ class _Ratio(NamedTuple):
     null_variance: Values
 
     @classmethod
-    def of(cls, block: Block, observed: Values, expected: Values) -> "_Ratio":
+    def of(cls, block: Block, observed: Values, expected: Values) -> _Ratio:
         k1, k2 = (k.astype(np.float32)[block.gene] for k in variance_factors(block))
         cell_weight = block.targets.fits.arm_weights.take(block.target, axis=1)
         unit, excess = cell_weight * k1, cell_weight * k2 / expected

@@ -144,8 +144,9 @@ class Interactions(DifferenceTest):
                 cluster_sizes[:, double] = screen.clusters.sizes(np.arange(len(whole)), whole)
         cells, weights = map(np.concatenate, zip(*given, strict=True))
         edges = np.cumsum([0, *(len(some) for some, _ in given)])
+        own["status"] = status.astype(np.int8)
         return _OfDoubles(
-            **own | {"status": status.astype(np.int8)},
+            **own,
             parts=parts,
             cluster_sizes=cluster_sizes,
             shared=shared,

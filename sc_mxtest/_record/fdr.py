@@ -35,7 +35,7 @@ class FdrCurve:
     q: NDArray[np.float64]
 
     @classmethod
-    def of(cls, log10_p: NDArray[np.float32]) -> "FdrCurve":
+    def of(cls, log10_p: NDArray[np.float32]) -> FdrCurve:
         """The curve of these p-values, which it sorts in place. NaN is an untested pair."""
         log10_p.sort()
         tested = log10_p[: np.searchsorted(log10_p, np.float32("nan"))]

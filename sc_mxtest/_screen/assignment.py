@@ -53,7 +53,7 @@ class Assignment:
     high_moi: bool
     notes: tuple[str, ...] = ()
 
-    def take(self, rows: NDArray[np.intp]) -> "Assignment":
+    def take(self, rows: NDArray[np.intp]) -> Assignment:
         treated = with_narrow_indices(self.treated)
         if not np.array_equal(rows, np.arange(treated.shape[0])):
             treated = treated.tocsr()[rows].tocsc()
@@ -141,7 +141,7 @@ class Meanings:
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, labels: pd.Index, control: Any, empty: Iterable[str] = ()) -> "Meanings":
+    def of(cls, labels: pd.Index, control: Any, empty: Iterable[str] = ()) -> Meanings:
         """With a `control` of None, the labels that are spelt as controls are taken as such.
 
         The `empty` columns of a table mark no cell as having no guide, whatever their names.
@@ -186,7 +186,7 @@ def table_to_matrix(table: pd.DataFrame, where: str) -> sparse.csc_array:
     rows: list[NDArray] = [np.zeros(0, np.int32)]
     for name, column in table.items():
         array = column.array
-        # pandas 3 fills the float columns of a sparse matrix with NaN.
+        # pandas fills the float columns of a sparse matrix with NaN.
         if isinstance(array, pd.arrays.SparseArray) and (
             pd.isna(array.fill_value) or array.fill_value == 0
         ):

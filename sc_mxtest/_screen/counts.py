@@ -62,7 +62,7 @@ class Counts:
     others: NDArray[np.intp] = field(default_factory=lambda: np.zeros(0, np.intp))
 
     @classmethod
-    def of(cls, adata: AnnData, layer: str | None, n_jobs: int | None = None) -> "Counts":
+    def of(cls, adata: AnnData, layer: str | None, n_jobs: int | None = None) -> Counts:
         """`.X`, a layer, or for ``layer="raw"`` and no such layer, `.raw`. Nothing is read yet."""
         check_anndata(adata)
         columns, var = np.arange(adata.n_vars), adata.var
@@ -88,7 +88,7 @@ class Counts:
         admit(matrix, "The count matrix")
         return cls(matrix, columns, n_jobs, others=np.flatnonzero(~is_gene(var)))
 
-    def of_cells(self, rows: NDArray[np.intp], cells: NDArray[np.uint64]) -> "Counts":
+    def of_cells(self, rows: NDArray[np.intp], cells: NDArray[np.uint64]) -> Counts:
         """These counts, with digests over the cells at `rows`, whose keys are `cells`."""
         keys = np.zeros(self.matrix.shape[0], np.uint64)
         keys[rows] = cells

@@ -59,4 +59,6 @@ def assignment_digest(keys: Keys, assignment: Assignment) -> np.uint64:
     """Of the targets and the controls."""
     treated = assignment.treated.tocoo()
     entries = keys[treated.row] * (hashes(assignment.targets)[treated.col] | np.uint64(1))
-    return np.sum([digest(entries, treated.data), digest(keys, assignment.controls)])
+    return np.sum(
+        [digest(entries, treated.data), digest(keys, assignment.controls)], dtype=np.uint64
+    )

@@ -26,7 +26,7 @@ class Formula:
     terms: tuple[Any, ...]
 
     @classmethod
-    def parse(cls, text: str) -> "Formula":
+    def parse(cls, text: str) -> Formula:
         import formulaic
 
         try:
@@ -60,7 +60,7 @@ class Formula:
         """The terms of a single factor, as in ``lane`` or ``C(lane)``."""
         return [term.factors[0].expr for term in self.terms if len(term.factors) == 1]
 
-    def without(self, main_effect: str) -> "Formula":
+    def without(self, main_effect: str) -> Formula:
         exprs = [[factor.expr for factor in term.factors] for term in self.terms]
         return Formula(
             tuple(t for t, e in zip(self.terms, exprs, strict=True) if e != [main_effect])

@@ -97,12 +97,12 @@ def choose_pairs(
     rows, target = _find_targets(table, targets, controls)
     gene = find_genes(adata, table["gene"])[rows]
     repeated, masked = pd.Index(gene * len(targets) + target).duplicated(), ~allowed[gene]
-    for left_out, reason in (
+    for is_left_out, reason in (
         (repeated, "repeat another"),
         (masked, "have a gene outside `mask_var`"),
     ):
-        if left_out.any():
-            logger.warning(f"{left_out.sum():,} rows of `pairs` {reason}, and get no row.")
+        if is_left_out.any():
+            logger.warning(f"{is_left_out.sum():,} rows of `pairs` {reason}, and get no row.")
     kept = ~(repeated | masked)
     if not kept.any():
         raise InputError("`pairs` leaves no pair to test.")

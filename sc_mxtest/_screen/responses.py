@@ -51,7 +51,7 @@ def _one_table(adata: AnnData, name: str, argument: str) -> pd.DataFrame:
         )
     table = adata.obsm[name]
     if isinstance(table, pd.DataFrame):
-        # pandas 3 fills the float columns of a sparse matrix with NaN.
+        # pandas fills the float columns of a sparse matrix with NaN.
         gaps = {c: 0 for c, kind in table.dtypes.items() if isinstance(kind, pd.SparseDtype)}
         return table.fillna(gaps).reset_index(drop=True)
     table = pd.DataFrame(table.toarray() if sparse.issparse(table) else np.asarray(table))

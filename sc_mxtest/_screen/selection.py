@@ -1,7 +1,7 @@
 """Which cells, targets and pairs an analysis has. No counts are read for this."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -32,7 +32,6 @@ from .pairs import choose_pairs, passes_qc, read_mask
 from .responses import check_model_names, read_responses
 
 Mask = NDArray[np.bool_]
-Given = TypeVar("Given", bound=Arguments)
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class Selection:
     clusters: Clusters | None = None
     perturbations: Assignment | None = None
     own: sparse.csr_array | None = None
-    with_unlabelled: "Selection | None" = None
+    with_unlabelled: Selection | None = None
 
     @property
     def is_reference(self) -> Mask:
@@ -183,7 +182,7 @@ def _usable(
     return kept
 
 
-def with_controls_settled(adata: AnnData, arguments: Given) -> Given:
+def with_controls_settled[Given: Arguments](adata: AnnData, arguments: Given) -> Given:
     """Where every label to analyse is spelt as a control, those are guides to be tested."""
     check_anndata(adata)
     key = arguments.perturbation

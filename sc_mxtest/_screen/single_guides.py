@@ -34,7 +34,7 @@ class SingleGuides:
         meant = find_targets(self.names[guide], targets)
         return all(name in each for name, each in zip(targets[target], meant, strict=True))
 
-    def take(self, rows: NDArray[np.intp]) -> "SingleGuides":
+    def take(self, rows: NDArray[np.intp]) -> SingleGuides:
         return SingleGuides(self.names, self.cells.tocsr()[rows].tocsc(), self.membership)
 
 

@@ -36,7 +36,7 @@ class Cells:
     carriers: NDArray[np.intp]
     units: NDArray[np.intp]
 
-    def inheriting(self, founders: NDArray[np.intp]) -> tuple["Cells", NDArray[np.intp]]:
+    def inheriting(self, founders: NDArray[np.intp]) -> tuple[Cells, NDArray[np.intp]]:
         """Each cell with its founder's units, and where each new pair was among the old ones."""
         entries = np.arange(len(self.units))
         by_cell = sparse.csr_array(

@@ -15,7 +15,7 @@ def numbered(prefix: str, count: int) -> list[str]:
 
 
 def categories(prefix: str, codes: NDArray[np.intp]) -> pd.Categorical:
-    return pd.Categorical.from_codes(codes, numbered(prefix, codes.max() + 1))
+    return pd.Categorical.from_codes(codes, numbered(prefix, int(codes.max()) + 1))
 
 
 @dataclass

@@ -81,7 +81,7 @@ def interactions(
 
     # Benjamini and Bogomolov: within the chosen doubles, at a level scaled by their share.
     is_chosen = q_value <= max_q
-    level = max_q * is_chosen.sum() / max(np.count_nonzero(n_genes), 1)
+    level = max_q * is_chosen.sum() / max(int(np.count_nonzero(n_genes)), 1)
     departs = (stepped[::-1].groupby(double[::-1]).cummin()[::-1] <= level) & is_chosen[double]
     more, less = (
         np.bincount(double[departs & kind], minlength=n_doubles)

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,7 @@ from ._barcodes import find_cells
 from ._paths import existing, open_text, reading
 from ._tables import Layout, TableSource, read_table
 
-CallSource: TypeAlias = TableSource | Mapping[str, Sequence[str]]
+type CallSource = TableSource | Mapping[str, Sequence[str]]
 
 CALL_TABLE = Layout(
     "table of guide calls",

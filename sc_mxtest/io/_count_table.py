@@ -93,7 +93,7 @@ def frame_to_matrix(table: pd.DataFrame) -> sparse.csr_matrix:
     blocks = [sparse.csr_matrix((len(table), 0), dtype=np.float32)]
     for start in range(0, table.shape[1], step):
         values = table.iloc[:, start : start + step].to_numpy(np.float32, na_value=np.nan)
-        # pandas 3 fills the float columns of a sparse matrix with NaN.
+        # pandas fills the float columns of a sparse matrix with NaN.
         blocks.append(
             sparse.csr_matrix(
                 np.where(np.isnan(values) & is_sparse[start : start + step], 0, values)

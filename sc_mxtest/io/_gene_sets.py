@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from os import PathLike
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from .._errors import InputError, listing
 from ._paths import existing, open_text, reading
 from ._tables import Layout, Table, TableSource, read_table, stripped
 
-GeneSets: TypeAlias = Mapping[str, Iterable[str] | Mapping[str, float]] | TableSource
+type GeneSets = Mapping[str, Iterable[str] | Mapping[str, float]] | TableSource
 
 SET_TABLE = Layout(
     "table of gene sets",

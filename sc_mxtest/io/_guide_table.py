@@ -140,7 +140,7 @@ def element_names(table: Table, targets: pd.Series) -> pd.Series:
     """Each row's target with IGVF's coordinates of it, or NaN where it has none."""
     chrom = table.text("target_chrom").map(words.chromosome_name)
     start, end = table.positions("target_start"), table.positions("target_end")
-    names = list(map(words.element_name, targets, chrom, start, end.fillna(start)))
+    names = list(map(words.element_name, targets, chrom, start, end.fillna(start), strict=True))
     return pd.Series(names, targets.index, object).where(start.notna())
 
 

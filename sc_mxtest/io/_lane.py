@@ -37,7 +37,7 @@ class Lane:
     targets: TableSource | None = None
     calls: tuple[CallSource, ...] = ()
 
-    def with_guides_of(self, other: "Lane") -> "Lane":
+    def with_guides_of(self, other: Lane) -> Lane:
         """This lane's genes with the guides of an input that holds nothing else."""
         guides = other.genes if other.guides is None else other.guides
         return replace(other, genes=self.genes, guides=guides)

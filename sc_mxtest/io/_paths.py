@@ -60,7 +60,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     """Turn a library's failure to read `path` as `kind` into an error that names the file."""
     try:
         yield
-    except (InputError, MemoryError):
+    except InputError, MemoryError:
         raise
     except UnicodeDecodeError as error:
         raise InputError(

@@ -8,7 +8,7 @@ from io import StringIO
 from itertools import chain, islice, product
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from .._errors import InputError, listing, shortened
 from .._screen.vocabulary import MISSING, key_of
 from ._paths import AnyPath, existing, open_text, reading
 
-TableSource: TypeAlias = AnyPath | pd.DataFrame
+type TableSource = AnyPath | pd.DataFrame
 
 HEADER_WITHIN = 50
 # A spreadsheet ends at 16,384 columns.
@@ -101,7 +101,7 @@ class Table:
         self.refuse(~(true | false | text.isin(MISSING)), column, "is neither TRUE nor FALSE")
         return ~false if default else true
 
-    def where(self, keep: pd.Series) -> "Table":
+    def where(self, keep: pd.Series) -> Table:
         """The rows that `keep` marks."""
         return Table(self.rows[keep], self.origin)
 

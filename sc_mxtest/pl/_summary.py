@@ -38,7 +38,7 @@ class Scale:
     largest: float
 
     @staticmethod
-    def of(columns: Iterable[str]) -> "Scale":
+    def of(columns: Iterable[str]) -> Scale:
         """Fold changes, or for scores and doses, slopes in units of their own."""
         for scale in FOLD_CHANGES, SLOPES:
             if scale.estimate in columns:

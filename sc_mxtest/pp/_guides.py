@@ -173,7 +173,7 @@ def _settle_moi(
     if counts is not None and counts.library_ratio() > 1.5:
         # The matrix holds a part of the library, and alone would make any screen look low.
         total, n_cells = total * counts.library_ratio(), np.count_nonzero(counts.umis >= 5)
-    mean = total / max(n_cells, 1)
+    mean = total / max(int(n_cells), 1)
     return "high" if mean > _HIGH_MOI else "low", f"inferred from {mean:.1f} perturbations a cell"
 
 

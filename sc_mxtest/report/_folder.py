@@ -159,7 +159,7 @@ def _listed_in(folder: Path) -> dict[str, str]:
         if "sc-mxtest" not in settings["versions"]:
             return {}
         files = dict(settings.get("files", {}))
-    except (OSError, ValueError, LookupError, TypeError):  # no file, or someone else's
+    except OSError, ValueError, LookupError, TypeError:  # no file, or someone else's
         return {}
     if "files" not in settings:
         files = {n: _digest(folder / n) for n, word in _UNLISTED.items() if _has(folder / n, word)}

@@ -29,7 +29,7 @@ class Result:
     @classmethod
     def from_tails(
         cls, statistic: float, log_tails: Iterable[float], alternative: Alternative
-    ) -> "Result":
+    ) -> Result:
         """Choose from the log left and right tails. Two-sided is twice the smaller."""
         left, right = log_tails
         log_p = float(log_p_value(left, right, alternative))

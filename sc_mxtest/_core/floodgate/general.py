@@ -22,7 +22,7 @@ class Rows:
     weight: Floats
     batch: NDArray[np.intp]  #: rows that share one are dependent
 
-    def __getitem__(self, rows: NDArray[np.bool_]) -> "Rows":
+    def __getitem__(self, rows: NDArray[np.bool_]) -> Rows:
         return Rows(*(getattr(self, field.name)[rows] for field in fields(self)))
 
 
@@ -70,7 +70,7 @@ def _bound(rows: Rows, rule: Rule) -> tuple[float, float]:
     slope = normal_slope(cross, square, np.sqrt(units) * influence.std(ddof=1), quantile)
 
     if rule.score_family is not None and slope > 0:
-        sets, dispersion = _response_moments(rows, cross / square, rule.score_family)
+        sets, dispersion = _response_moments(rows, float(cross / square), rule.score_family)
         uneven = (1 - root) * (variance - rows.weight * square / size)
         slope = min(
             slope, score_slope(cross, square, uneven @ uneven, sets, dispersion, quantile)[0]

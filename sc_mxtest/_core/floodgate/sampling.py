@@ -87,7 +87,7 @@ def check_weights(weights: ArrayLike, n_rows: int) -> Floats:
 def check_overlap(weights: Floats) -> None:
     """Refuse weights so uneven that a normal limit cannot be trusted."""
     scaled = weights / weights.max() if weights.any() else weights
-    effective = scaled.sum() ** 2 / max(scaled @ scaled, 1)
+    effective = scaled.sum() ** 2 / max(float(scaled @ scaled), 1)
     if effective < FEWEST_EFFECTIVE_ROWS:
         raise InputError(
             f"The transport weights rest on a few rows: they count as {effective:.1f} of "

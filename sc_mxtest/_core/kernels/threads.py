@@ -6,16 +6,12 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
 from numbers import Integral
-from typing import TypeVar
 
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the controller looks for it)
 from threadpoolctl import ThreadpoolController
 
 from ..._errors import InputError
 from ..._machine import usable_cores
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _blas_controller = cache(ThreadpoolController)
 
@@ -29,7 +25,7 @@ def thread_count(n_jobs: int | None) -> int:
     return int(n_jobs)
 
 
-def ordered_map(
+def ordered_map[Item, Result](
     executor: Executor, function: Callable[[Item], Result], items: Iterable[Item], ahead: int
 ) -> Iterator[Result]:
     """Yield `function` of each item, in order.
@@ -54,9 +50,9 @@ def single_threaded_blas() -> AbstractContextManager[object]:
     return _blas_controller().limit(limits=1, user_api="blas")
 
 
-def thread_map(
+def thread_map[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """`ordered_map` on a pool of threads."""
     threads = thread_count(n_jobs)
     with single_threaded_blas(), ThreadPoolExecutor(threads) as pool:

@@ -85,10 +85,10 @@ class Design:
         """A GLM's coefficients for each row."""
         return (self.size[1] + 1) / self.size[0]
 
-    def take(self, rows: IntArray) -> "Design":
+    def take(self, rows: IntArray) -> Design:
         return Design(self.columns.take(rows, axis=1), self.strata[rows], self.n_strata)
 
-    def join(self, other: "Design") -> "Design":
+    def join(self, other: Design) -> Design:
         """These rows, then those of `other`."""
         columns = np.concatenate([self.columns, other.columns], axis=1)
         runs = np.concatenate([self.runs, other.runs + len(self) * np.array([1, 1, 0])])

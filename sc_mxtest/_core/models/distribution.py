@@ -107,7 +107,7 @@ def scale_around(x: Floats, mean: Floats, family: Family) -> float:
     if excess.sum() <= _CLEAR_EXCESS * (np.sqrt(2 * mean @ mean) + 1):
         return 1.0
     # Deep cells have larger events and larger residuals of y, so they may count for more.
-    return float(1 + max(excess.sum() / x.sum(), excess @ mean / (x @ mean + 1e-300)))
+    return 1 + max(float(excess.sum() / x.sum()), float(excess @ mean / (x @ mean + 1e-300)))
 
 
 def _known_distribution(distribution: Any, n_rows: int, family: Family) -> ConditionalDistribution:

@@ -35,6 +35,6 @@ class Fit:
     predict: Callable[[Floats], Floats] | None = None
     support: NDArray[np.intp] | None = None
     coefficients: Floats | None = None
-    penalised: "Fit | None" = None
+    penalised: Fit | None = None
     dispersion: float = 0.0
     leverage: float = 0.0

@@ -18,7 +18,7 @@ class Inflation:
     factor: Floats
     freedom: Floats
 
-    def __getitem__(self, index: object) -> "Inflation":
+    def __getitem__(self, index: object) -> Inflation:
         return Inflation(self.factor[index], self.freedom[index])  # type: ignore[call-overload]
 
     def shrink(self, z: Floats) -> Floats:

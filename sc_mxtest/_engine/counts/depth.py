@@ -45,7 +45,7 @@ class Depth:
     genes: NDArray[np.float64]
     excluded: tuple[int, ...] = ()
 
-    def without(self, column: int, reader: GeneReader) -> "Depth":
+    def without(self, column: int, reader: GeneReader) -> Depth:
         counts = reader.read(np.array([column]))[0]
         return Depth(self.umis - counts, self.genes - (counts > 0), (*self.excluded, int(column)))
 
@@ -152,7 +152,7 @@ def _share_shifts(
         score = shift / error
         if mean < 0:
             # A share's spread falls with it, as a gamma's does. Less than one count shows nothing.
-            ratio = max(1 - shift / reference_mean, len(counts) / (all_counts * len(own)))
+            ratio = max(1 - shift / reference_mean, len(counts) / (float(all_counts) * len(own)))
             deviance = 2 * (ratio - 1 - math.log(ratio)) * (ratio < 1) / (1 / len(own) + 1 / others)
             score = max(score, reference_mean * math.sqrt(deviance / reference_variance))
         out[target] = shift if score > _STANDARD_ERRORS else 0.0

@@ -103,7 +103,7 @@ class Pseudobulk:
         columns: Float64Array,
         genes_per_block: int,
         n_jobs: int | None,
-    ) -> "Pseudobulk":
+    ) -> Pseudobulk:
         cut, treated = groups.n_reference, groups.treated
         cells = np.flatnonzero(groups.compared)
         cells = cells[:: -(-len(cells) // _SAMPLED_CELLS)]

@@ -31,7 +31,7 @@ class Noise:
     covariance: Float32Array
 
     @classmethod
-    def of(cls, bulk: Pseudobulk, fit: Regression, n_coefficients: int) -> "Noise":
+    def of(cls, bulk: Pseudobulk, fit: Regression, n_coefficients: int) -> Noise:
         umis, n_reference = fit.weights[bulk.cells], fit.groups.n_reference
         shares = fit.fitted(*fit.coefficients(bulk.by_stratum, bulk.by_column), bulk.cells)
         residuals = (bulk.sample - umis[:, None] * shares).astype(np.float32)
@@ -67,7 +67,7 @@ class Ratios:
         targets: NDArray[np.intp],
         broad: BoolArray,
         gaps: Float64Array,
-    ) -> "Ratios":
+    ) -> Ratios:
         """Measure `targets`, which hold the `broad` ones.
 
         The first column of `fit` is log genes. `gaps` is how far each target's log UMIs lie above

@@ -6,7 +6,6 @@ squares then needs only sums of raw counts, so one reading serves any number of 
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +15,7 @@ from scipy.sparse.linalg import splu
 from ..._core.kernels.types import BoolArray, Float64Array
 from ..._core.models.design import split_runs
 
-Matrix: TypeAlias = sparse.csr_array | Float64Array
+type Matrix = sparse.csr_array | Float64Array
 
 _LEAST_OWN_SHARE = 0.02  # With less left over by the design, a target has no comparison.
 _NO_WEIGHT = 1e-30
@@ -37,7 +36,7 @@ class Groups:
     compared: BoolArray
 
     @classmethod
-    def of(cls, treated: sparse.csc_array, strata: NDArray[np.int32], n_reference: int) -> "Groups":
+    def of(cls, treated: sparse.csc_array, strata: NDArray[np.int32], n_reference: int) -> Groups:
         compared = np.bincount(strata[:n_reference], minlength=strata.max() + 1)[strata] > 0
         rows = sparse.csr_array(treated, dtype=float, copy=True)
         rows.data[:] = np.repeat(compared, np.diff(rows.indptr))
@@ -66,7 +65,7 @@ class Groups:
         sums = np.add.reduceat(values[: self.n_reference], starts)
         return np.bincount(strata, sums, self.n_strata).astype(float)
 
-    def weighted(self, weights: Float64Array) -> "WeightedGroups":
+    def weighted(self, weights: Float64Array) -> WeightedGroups:
         n = len(weights)
         spread = sparse.csr_array((weights, self.strata, np.arange(n + 1)), (n, self.n_strata))
         return WeightedGroups(self, weights, (spread.T.tocsr() @ self.treated).T.tocsr())

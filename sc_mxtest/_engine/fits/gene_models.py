@@ -37,7 +37,7 @@ def fit_genes(
     elif screen.y_means is not None:
         fits.mean[:] = screen.y_means[genes]
         if family.has_dispersion:
-            fits.dispersion[:] = list(map(estimate_dispersion, counts, fits.mean))
+            fits.dispersion[:] = list(map(estimate_dispersion, counts, fits.mean, strict=True))
     else:
         for row, name in enumerate(screen.genes[genes]):
             fit = learn_gene(counts[row], screen.dense_covariates, family, model, rng, name)

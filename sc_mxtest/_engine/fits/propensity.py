@@ -103,7 +103,7 @@ class Propensities:
         family: Family,
         reference: ReferenceMeans,
         at_treated: NDArray[np.float32],
-    ) -> "Propensities":
+    ) -> Propensities:
         """Find which cells and targets can be tested, given the means at ``screen.treated``.
 
         NaN marks a cell whose stratum holds no untreated cell. Its reference mean must be 0.

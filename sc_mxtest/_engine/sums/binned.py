@@ -174,7 +174,7 @@ class BinSums:
     def places(self) -> Places:
         return self.pairs, self.gene, self.target
 
-    def take(self, which: NDArray[np.bool_]) -> "BinSums":
+    def take(self, which: NDArray[np.bool_]) -> BinSums:
         """The same for the pairs that `which` marks."""
         kept, names = np.flatnonzero(which), ("pairs", "gene", "target", "slab", "column")
         return replace(self, **{name: getattr(self, name).take(kept) for name in names})

@@ -114,7 +114,7 @@ class ReferenceSums:
     def bin_sums(self, residual: Float32Array, gene: Index, target: Index) -> Iterator[BinSums]:
         """Each pair's Σ p, Σ p a, Σ p a² and Σ p² in each of its gene's bins, in a few batches."""
         bins = Bins.of(residual, self.tiles)
-        layout, most_bins = (residual, bins.order, bins.starts), bins.n_bins.max()
+        layout, most_bins = (residual, bins.order, bins.starts), int(bins.n_bins.max())
         groups, served = self._direct_groups(gene, target), self._served(target)
         width = panel_width(max((len(targets) for targets, _, _ in groups), default=0))
         for first in range(0, max(len(groups), 1), PANELS_AT_ONCE):

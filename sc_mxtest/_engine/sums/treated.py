@@ -88,7 +88,7 @@ class TreatedCells:
     n_targets: int
 
     @classmethod
-    def of(cls, fits: Propensities) -> "TreatedCells":
+    def of(cls, fits: Propensities) -> TreatedCells:
         x = fits.treated
         tile = (x.indices // TILE).astype(np.uint16)
         order = np.argsort(tile, kind="stable")

@@ -172,9 +172,10 @@ def _test(
 
 def tails_on_bins(inputs: KernelInputs, binned: BinSums, out: Float64Array) -> None:
     """Fill `out` for the pairs of `binned`."""
-    bins, most_terms = binned.bins, binned.bins.n_bins.max() + inputs.most_own
-    if inputs.most_own < inputs.most_binned:
-        most_terms = min(most_terms, bins.n_bins.max() + MOST_OWN_BINS)
+    bins, most_own = binned.bins, inputs.most_own
+    if most_own < inputs.most_binned:
+        most_own = min(most_own, MOST_OWN_BINS)
+    most_terms = int(bins.n_bins.max()) + most_own
     shared = np.full_like(bins.n_bins, bins.extreme_cells.shape[1]), bins.n_bins, NO_UNIT
     rows = binned.moments(Rows(NO_ROWS, 3, *shared), 1)
     squares, extreme_means = binned.moments(Rows(NO_ROWS, 1, *shared), 2), binned.extreme_means()

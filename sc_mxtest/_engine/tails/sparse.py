@@ -184,7 +184,7 @@ def tails_of_few_counts(inputs: KernelInputs, binned: BinSums, out: Float64Array
     suits = (share < MOST_HIGH_SHARE) & (share * inputs.sum_x[binned.target] < MOST_HIGH_DRAWS)
     if not suits.any():
         return
-    most_high = bins.n_bins.max() + most_own
+    most_high = int(bins.n_bins.max()) + most_own
     scratch = (
         np.empty((most_high + 1, 4)),
         np.empty(most_own, f32),
