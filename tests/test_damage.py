@@ -122,8 +122,8 @@ def test_missing_names_and_labels(tmp_path, caplog):
     (path / "obs/label/codes/0").unlink()
     mx.read(path)
     assert "'obs/label/codes'" in caplog.text
-    (path / "var/_index/0").unlink()
-    with pytest.raises(mx.InputError, match="'var/_index'.*is damaged"):
+    (path / "var/_index/values/0").unlink()
+    with pytest.raises(mx.InputError, match="'var/_index.*is damaged"):
         mx.read(path)
 
 

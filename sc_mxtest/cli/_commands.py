@@ -1,7 +1,5 @@
 """The commands `run`, `report` and `demo`."""
 
-from __future__ import annotations
-
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -138,7 +136,7 @@ def _job(sources: tuple[Any, ...], out: Path, options: dict[str, Any]) -> Job:
     return Job(sources, out, given, context.meta["command"], context.obj)
 
 
-def _outcome(check: Calibration | None) -> str:
+def _outcome(check: "Calibration | None") -> str:
     """The outcome, with a line for each fault in the input that the check found."""
     if check is None:
         return "not checked"
@@ -154,7 +152,7 @@ def _outcome(check: Calibration | None) -> str:
     return "\n".join(lines)
 
 
-def _conclude(job: Job, findings: Findings) -> None:
+def _conclude(job: Job, findings: "Findings") -> None:
     check = findings.calibration
     click.echo(
         f"\nCalibration: {_outcome(check)}\n"

@@ -1,7 +1,5 @@
 """Plots of guide counts, of their assignment, and of cell quality."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
@@ -26,8 +24,8 @@ _METRICS = {
 
 
 def guide_counts(
-    adata: AnnData, guide: str | Sequence[str] | None = None, *, ax: Axes | None = None
-) -> Axes:
+    adata: AnnData, guide: str | Sequence[str] | None = None, *, ax: "Axes | None" = None
+) -> "Axes":
     """Draw the distribution of a guide's nonzero UMI counts, by whether it was assigned.
 
     A good library shows two humps: background near 1 UMI, and the cells that carry the guide.
@@ -73,8 +71,8 @@ def guide_counts(
 
 
 def assignment(
-    adata: AnnData, per: Literal["cell", "guide"] = "cell", *, ax: Axes | None = None
-) -> Axes:
+    adata: AnnData, per: Literal["cell", "guide"] = "cell", *, ax: "Axes | None" = None
+) -> "Axes":
     """Draw how many guides each cell was assigned, or how many cells each guide.
 
     Parameters
@@ -124,8 +122,8 @@ def qc(
     adata: AnnData,
     metric: Literal["umis", "genes", "mito"] | None = None,
     *,
-    ax: Axes | None = None,
-) -> Axes:
+    ax: "Axes | None" = None,
+) -> "Axes":
     """Draw why cells were set aside, or one measure of their quality with its limits.
 
     Parameters
@@ -174,7 +172,7 @@ def qc(
     return ax
 
 
-def _reasons(cells: pd.Series, ax: Axes) -> Axes:
+def _reasons(cells: pd.Series, ax: "Axes") -> "Axes":
     colours = [DOWN if reason == "pass" else UP for reason in cells.index]
     bars = ax.barh([plain(reason) for reason in cells.index], cells, color=colours)
     ax.bar_label(bars, fmt="{:,.0f}", padding=3, fontsize="small")

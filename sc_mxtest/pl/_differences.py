@@ -1,7 +1,5 @@
 """Plots of one fold change against another: of two groups, and of a double and its product."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from math import inf
 from numbers import Integral, Real
@@ -35,8 +33,8 @@ def contrast(
     target: Names = None,
     max_q: float = 0.1,
     n_labels: int = 5,
-    ax: Axes | None = None,
-) -> Axes:
+    ax: "Axes | None" = None,
+) -> "Axes":
     """Draw each pair's fold change in one group against that in the other.
 
     Equal effects lie on the diagonal. A pair that is no discovery is drawn if the standard error
@@ -83,8 +81,8 @@ def interactions(
     target: Names = None,
     max_q: float = 0.1,
     n_labels: int = 5,
-    ax: Axes | None = None,
-) -> Axes:
+    ax: "Axes | None" = None,
+) -> "Axes":
     """Draw each gene's fold change in a double against the product of those in its singles.
 
     Targets that act independently lie on the diagonal. A pair that is no discovery is drawn if
@@ -117,8 +115,8 @@ def _draw(
     target: Names,
     max_q: float,
     n_labels: int,
-    ax: Axes | None,
-) -> Axes:
+    ax: "Axes | None",
+) -> "Axes":
     from ._labels import Labels
 
     check_range(Real, 0, 1, max_q=max_q)

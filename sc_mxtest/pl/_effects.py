@@ -1,7 +1,5 @@
 """Plots of chosen effects: the positive controls, cis pairs, and one pair."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -37,7 +35,7 @@ _MOST_NAMED, _MOST_DRAWN = 25, 500
 _FEW_COUNTS = 5
 
 
-def power(adata: AnnData, key: str | None = None, *, ax: Axes | None = None) -> Axes:
+def power(adata: AnnData, key: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
     """Draw the fold change of each positive control, with its 95% interval.
 
     Of more than 500, as many are drawn, evenly spaced in rank.
@@ -95,8 +93,8 @@ def distance(
     *,
     pairs: pd.DataFrame | None = None,
     max_q: float = 0.1,
-    ax: Axes | None = None,
-) -> Axes:
+    ax: "Axes | None" = None,
+) -> "Axes":
     """Draw each cis pair's effect against the distance from its target to its gene.
 
     Parameters
@@ -157,8 +155,8 @@ def distance(
 
 
 def pair(
-    adata: AnnData, target: str, gene: str, key: str = "spacrt", *, ax: Axes | None = None
-) -> Axes:
+    adata: AnnData, target: str, gene: str, key: str = "spacrt", *, ax: "Axes | None" = None
+) -> "Axes":
     """Draw a gene, protein or score in a target's cells, and in those they were compared with.
 
     The values are raw. The effect in the title is the analysis', adjusted for its design.
@@ -214,7 +212,7 @@ def pair(
     return ax
 
 
-def _draw_counts(ax: Axes, groups: list[tuple[NDArray, str, str]]) -> None:
+def _draw_counts(ax: "Axes", groups: list[tuple[NDArray, str, str]]) -> None:
     # The outer bins take in the few most extreme counts, which would otherwise squeeze the rest.
     least, largest = _bulk(groups)
     first = int(least) if least > _FEW_COUNTS else 1
@@ -230,7 +228,7 @@ def _draw_counts(ax: Axes, groups: list[tuple[NDArray, str, str]]) -> None:
     ax.set_xticks(places, [*labels, f"{edges[-2] + 0.5:.0f}+"], rotation=tilt, fontsize="small")
 
 
-def _draw_scores(ax: Axes, groups: list[tuple[NDArray, str, str]]) -> None:
+def _draw_scores(ax: "Axes", groups: list[tuple[NDArray, str, str]]) -> None:
     edges = np.histogram_bin_edges([], 24, _bulk(groups))
     for scores, colour, label in groups:
         shares = np.histogram(scores, [-np.inf, *edges[1:-1], np.inf])[0] / len(scores)

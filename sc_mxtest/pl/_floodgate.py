@@ -1,7 +1,5 @@
 """Plots of floodgate's bounds: ranked, and along the genome."""
 
-from __future__ import annotations
-
 import re
 from decimal import ROUND_DOWN, Context
 from numbers import Integral, Real
@@ -73,8 +71,8 @@ def effect_bounds(
     resolution: str | None = None,
     by: Measure = "relative_change",
     n_top: int = 20,
-    ax: Axes | None = None,
-) -> Axes:
+    ax: "Axes | None" = None,
+) -> "Axes":
     """Rank pairs by the lower bound on their effect.
 
     Parameters
@@ -149,8 +147,8 @@ def chicago(
     *,
     zoom: str | float | None = None,
     color: Measure = "relative_change",
-    ax: Axes | None = None,
-) -> Axes:
+    ax: "Axes | None" = None,
+) -> "Axes":
     """Draw a gene's bounds along the genome, with a row for each resolution.
 
     Each guide, target or window is a rectangle, coloured by its bound. A grey one was tested, and
@@ -285,7 +283,7 @@ def _on_axis(intervals: pd.DataFrame, views: pd.DataFrame) -> pd.DataFrame:
     return moved[start <= end]
 
 
-def _draw_groups(ax: Axes, groups: pd.DataFrame, largest: float, measure: str) -> None:
+def _draw_groups(ax: "Axes", groups: pd.DataFrame, largest: float, measure: str) -> None:
     from matplotlib.collections import PolyCollection
     from matplotlib.colors import Normalize
 
@@ -309,7 +307,7 @@ def _draw_groups(ax: Axes, groups: pd.DataFrame, largest: float, measure: str) -
         ax.figure.colorbar(drawn, ax=ax, label=label, pad=0.02, format=_tick_format(measure))
 
 
-def _name_strongest(ax: Axes, targets: pd.DataFrame) -> None:
+def _name_strongest(ax: "Axes", targets: pd.DataFrame) -> None:
     """Name the targets with the largest bounds, above the rows, where the names do not collide."""
     left, right = ax.get_xlim()
     taken: list[tuple[float, float, float]] = []
@@ -328,7 +326,7 @@ def _name_strongest(ax: Axes, targets: pd.DataFrame) -> None:
             ax.plot([middle] * 2, [free[0] + 0.17, -0.42], color=INK, linewidth=0.4)
 
 
-def _label_genome(ax: Axes, views: pd.DataFrame) -> None:
+def _label_genome(ax: "Axes", views: pd.DataFrame) -> None:
     if len(views) == 1:
         ax.xaxis.set_major_formatter(lambda bases, _: f"{bases / 1e6:.9g}")
         ax.set_xlabel(f"position on {plain(views.index[0])} (Mb)")

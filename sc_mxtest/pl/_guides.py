@@ -1,7 +1,5 @@
 """The forest plot of a pair's guides."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,8 +20,8 @@ _MOST_GUIDES = 200
 
 
 def guides(
-    adata: AnnData, target: str, gene: str, key: str = "spacrt", *, ax: Axes | None = None
-) -> Axes:
+    adata: AnnData, target: str, gene: str, key: str = "spacrt", *, ax: "Axes | None" = None
+) -> "Axes":
     """Draw the effect of each of a target's guides on a gene, above the effect of all together.
 
     The lines are 95% intervals. A hit that only one guide shows may be an off-target.
@@ -69,7 +67,7 @@ def guides(
     return ax
 
 
-def _forest(rows: pd.DataFrame, scale: Scale, ax: Axes) -> Axes:
+def _forest(rows: pd.DataFrame, scale: Scale, ax: "Axes") -> "Axes":
     """The last of `rows` is the whole target."""
     low, effect, high = (
         scale.clip(rows[column].to_numpy()) for column in (scale.low, scale.estimate, scale.high)

@@ -1,7 +1,5 @@
 """The heatmap of fold changes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -32,8 +30,8 @@ def heatmap(
     target: str | Sequence[str] | None = None,
     gene: str | Sequence[str] | None = None,
     max_q: float = 0.1,
-    ax: Axes | None = None,
-) -> Axes:
+    ax: "Axes | None" = None,
+) -> "Axes":
     """Draw the fold changes of targets × genes, with a dendrogram of each.
 
     A dot marks a discovery, and grey a pair that was not tested. The dendrograms join rows, and
@@ -76,7 +74,7 @@ def heatmap(
     return _draw(rows, gene_symbols(adata), max_q, ax)
 
 
-def draw_heatmap(adata: AnnData, key: str, pairs: Summary, ax: Axes | None) -> Axes:
+def draw_heatmap(adata: AnnData, key: str, pairs: Summary, ax: "Axes | None") -> "Axes":
     """Draw `heatmap` for the strongest pairs of a summary."""
     strongest = pairs.strongest
     targets = list(strongest["target"].unique()[:_N_TARGETS])
@@ -88,7 +86,7 @@ def draw_heatmap(adata: AnnData, key: str, pairs: Summary, ax: Axes | None) -> A
     return _draw(rows, gene_symbols(adata), pairs.max_q, ax)
 
 
-def _draw(rows: pd.DataFrame, symbols: pd.Series, max_q: float, ax: Axes | None) -> Axes:
+def _draw(rows: pd.DataFrame, symbols: pd.Series, max_q: float, ax: "Axes | None") -> "Axes":
     from matplotlib.patches import Patch
 
     if not rows["log10_p"].notna().any():
@@ -123,7 +121,7 @@ def _draw(rows: pd.DataFrame, symbols: pd.Series, max_q: float, ax: Axes | None)
     return ax
 
 
-def _draw_trees(ax: Axes, of_rows: NDArray, of_columns: NDArray, height: int, width: int) -> None:
+def _draw_trees(ax: "Axes", of_rows: NDArray, of_columns: NDArray, height: int, width: int) -> None:
     """To the right of the image and above it, in its own Axes, which any layout then allows for."""
     from matplotlib.collections import LineCollection
 

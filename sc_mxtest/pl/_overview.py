@@ -1,7 +1,5 @@
 """Plots of all the pairs of an analysis. None grows with their number."""
 
-from __future__ import annotations
-
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +23,7 @@ _STRENGTH = "−log10 p"
 _LINEAR_STRENGTH = 10
 
 
-def qq(adata: AnnData, key: str = "spacrt", *, ax: Axes | None = None) -> Axes:
+def qq(adata: AnnData, key: str = "spacrt", *, ax: "Axes | None" = None) -> "Axes":
     """Draw the p-values against those that chance would give, with the controls' overlaid.
 
     The controls appear after :func:`~sc_mxtest.tl.calibration_check`, and should follow the
@@ -81,8 +79,8 @@ def volcano(
     gene: Names = None,
     max_q: float = 0.1,
     n_labels: int | None = None,
-    ax: Axes | None = None,
-) -> Axes:
+    ax: "Axes | None" = None,
+) -> "Axes":
     """Draw each pair's evidence against its effect, for all pairs or for one target or gene.
 
     Of points that would cover each other, one is drawn. Triangles at the sides stand for changes
@@ -136,8 +134,8 @@ def _named(pairs: pd.DataFrame, symbols: pd.Series) -> pd.DataFrame:
 
 
 def draw_volcano(
-    pairs: Summary, symbols: pd.Series, n_labels: int, ax: Axes | None, shared: str | None = None
-) -> Axes:
+    pairs: Summary, symbols: pd.Series, n_labels: int, ax: "Axes | None", shared: str | None = None
+) -> "Axes":
     """Draw `volcano` from a summary. The names leave out a `shared` "target" or "gene"."""
     from ._labels import Labels
 

@@ -1,7 +1,5 @@
 """The look that the plots share."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +17,7 @@ LARGEST_CHANGE = 8
 _LONGEST_NAME = 28
 
 
-def axes(ax: Axes | None, size: tuple[float, float] = (5, 3.8)) -> Axes:
+def axes(ax: "Axes | None", size: tuple[float, float] = (5, 3.8)) -> "Axes":
     """`ax`, or else a new figure's, without the top and right frame."""
     if ax is None:
         from matplotlib import pyplot
@@ -37,7 +35,7 @@ def plain(name: object) -> str:
     return text.replace("$", r"\$")
 
 
-def legend(ax: Axes, **options: Any) -> None:
+def legend(ax: "Axes", **options: Any) -> None:
     """A legend in a row above the plot, where it hides nothing."""
     ax.legend(
         loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, fontsize="small",
@@ -45,7 +43,7 @@ def legend(ax: Axes, **options: Any) -> None:
     )  # fmt: skip
 
 
-def log_scale(ax: Axes, axis: str, linear_to: float) -> None:
+def log_scale(ax: "Axes", axis: str, linear_to: float) -> None:
     """Make an axis linear up to `linear_to` and logarithmic beyond, with round, plain ticks."""
     from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
@@ -64,7 +62,7 @@ def log_scale(ax: Axes, axis: str, linear_to: float) -> None:
     target.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
 
 
-def diverging() -> Colormap:
+def diverging() -> "Colormap":
     """From down to up through white, with grey for what is missing."""
     from matplotlib.colors import LinearSegmentedColormap
 

@@ -1,7 +1,5 @@
 """Plots of whole targets: their ranking, their similarity, their gene sets and their responders."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -43,7 +41,7 @@ def _ranked(table: pd.DataFrame, max_q: float) -> pd.DataFrame:
     return table.sort_values(["acts", "impact", "log10_p"], ascending=[False, False, True])
 
 
-def _rows(ax: Axes | None, names: Sequence[str], width: float = 5.5) -> Axes:
+def _rows(ax: "Axes | None", names: Sequence[str], width: float = 5.5) -> "Axes":
     """Axes with a row for each name, from the top."""
     ax = axes(ax, (width, max(0.2 * len(names) + 1.4, 2.6)))
     ax.set_yticks(range(len(names)), [plain(name) for name in names], fontsize="small")
@@ -57,8 +55,8 @@ def target_effects(
     *,
     target: Names = None,
     max_q: float = DISCOVERY_Q,
-    ax: Axes | None = None,
-) -> Axes:
+    ax: "Axes | None" = None,
+) -> "Axes":
     """Rank the targets by their impact, with the numbers of genes that each raises and lowers.
 
     Targets that act come first. For a list of pairs, which has no impact, the bars are −log10 p.
@@ -109,8 +107,8 @@ def target_effects(
 
 @documented_by(target_effects)
 def similarity(
-    adata: AnnData, key: str = "spacrt", *, target: Names = None, ax: Axes | None = None
-) -> Axes:
+    adata: AnnData, key: str = "spacrt", *, target: Names = None, ax: "Axes | None" = None
+) -> "Axes":
     """Draw the correlation between the targets' effects, with like targets together.
 
     Parameters
@@ -151,8 +149,8 @@ def gene_sets(
     target: Names = None,
     gene: Names = None,
     max_q: float = DISCOVERY_Q,
-    ax: Axes | None = None,
-) -> Axes:
+    ax: "Axes | None" = None,
+) -> "Axes":
     """Draw targets × gene sets as dots, with the effect as colour and the evidence as size.
 
     A ring marks a discovery.
@@ -224,8 +222,8 @@ def _dot_size(q: np.ndarray) -> np.ndarray:
 
 @documented_by(target_effects)
 def responders(
-    adata: AnnData, key: str = "spacrt", *, target: Names = None, ax: Axes | None = None
-) -> Axes:
+    adata: AnnData, key: str = "spacrt", *, target: Names = None, ax: "Axes | None" = None
+) -> "Axes":
     """Draw the scores of each target's cells, up to 300 of them, with the share that respond.
 
     Examples
