@@ -117,13 +117,23 @@ def test_a_missing_chunk(tmp_path, layout, chunks, zarr_format, lost):
         analysed(anndata.experimental.read_lazy(path))
 
 
-def test_missing_names_and_labels(tmp_path, caplog):
+def test_missing_labels(tmp_path, caplog):
     path = in_chunks(tmp_path / "s.zarr", screen(COUNTS), COUNTS.shape)
     (path / "obs/label/codes/0").unlink()
     mx.read(path)
     assert "'obs/label/codes'" in caplog.text
-    (path / "var/_index/values/0").unlink()
-    with pytest.raises(mx.InputError, match="'var/_index.*is damaged"):
+
+
+@pytest.mark.parametrize("index", ["_index", "gene_id"])
+@pytest.mark.parametrize("is_nullable", [False, True])
+def test_missing_names(tmp_path, index, is_nullable):
+    adata = screen(COUNTS)
+    adata.var_names.name = None if index == "_index" else index
+    with anndata.settings.override(allow_write_nullable_strings=is_nullable):
+        path = in_chunks(tmp_path / "s.zarr", adata, COUNTS.shape)
+    assert list(mx.read(path).var_names) == list(adata.var_names)
+    (path / "var" / index / ("values/0" if is_nullable else "0")).unlink()
+    with pytest.raises(mx.InputError, match=f"'var/{index}'.*is damaged"):
         mx.read(path)
 
 

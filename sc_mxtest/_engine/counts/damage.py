@@ -74,13 +74,22 @@ def check_store(group: Any, what: str) -> None:
     """Refuse an open HDF5 file or zarr store that is damaged, before any library reads it."""
     for element in (group[name] for name in group if name != "uns"):
         *_, parent, name = element.name.split("/")
+        place = repr(element.name.strip("/"))
+        if is_zarr(element) and name == group.attrs.get("_index") and _lacks_names(element):
+            raise damaged(f"{what} cannot be read. Its {place}", "a chunk of the names is missing")
         if hasattr(element, "keys") and not _is_sparse(element):
             check_store(element, what)
         else:
-            place, is_counts = repr(element.name.strip("/")), name == "X" or parent == "layers"
+            is_counts = name == "X" or parent == "layers"
             _check_element(element, f"{what} cannot be read. Its {place}", is_counts)
             if is_zarr(element) and name == "codes":
                 _warn_of_lost_codes(element, group["categories"].size, f"{place} in {what}")
+
+
+def _lacks_names(index: Any) -> bool:
+    """Whether a table's `index`, of plain or nullable text, lacks a chunk."""
+    names = index.get("values") if hasattr(index, "keys") else index
+    return names is not None and names.dtype.kind in "OSTU" and bool(_absent_chunks(names))
 
 
 def _is_sparse(element: Any) -> bool:
@@ -105,8 +114,6 @@ def _check_element(element: Any, what: str, is_counts: bool) -> None:
         _check_pointers(pointers, indices, data.shape[0], n_lines, what)
     elif is_zarr(element) and is_counts and getattr(element, "ndim", 0) == 2:
         _check_chunks(element, what)
-    elif is_zarr(element) and element.basename == "_index" and _absent_chunks(element):
-        raise damaged(what, "a chunk of the names is missing")
 
 
 def _check_pointers(
