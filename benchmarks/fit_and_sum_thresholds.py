@@ -25,6 +25,7 @@ from sc_mxtest._core.models.guide_mixture import guide_posteriors
 
 THRESHOLDS = [
     ("_core/models/newton", "_CONVERGED", ["1e-6", "1e-3", "1e-1"], "few targets"),
+    ("_core/models/newton", "_LEFT_BY_STEP", ["0", "2e-6", "1e-3"], "few targets"),
     ("_core/models/newton", "_STALE_HESSIAN", ["0", "0.003", "0.3"], "50 components"),
     ("_core/models/dispersion", "_CONVERGED", ["1e-4", "0.003", "0.1"], "few targets"),
     ("_core/models/dispersion", "_TABULATED", ["65536", "512", "8"], "few targets"),

@@ -29,6 +29,8 @@ from .gram import add_gram, gram_scratch
 f32 = np.float32
 _MAX_ITERATIONS = 100  # Most fits take under 10 passes; only separated data come near this.
 _CONVERGED = 1e-3  # The squared length of the last step, in standard errors.
+# A full Newton step leaves an error of about its length times its longest change in a coefficient.
+_LEFT_BY_STEP = 2e-6  # That error, squared.
 _FIRST_REACH = 4.0  # The longest change in a coefficient, which keeps exp from overshooting.
 _REACH_GROWTH = 1.5  # While steps keep hitting the reach, so that a far optimum takes few.
 _ROUNDING = 1e-6  # Of the log-likelihood, summed in single precision. A smaller fall is noise.
@@ -136,6 +138,7 @@ def _derivatives(
     binary: bool,
     dispersion: float,
     with_hessian: bool,
+    with_gram: bool,
     gradient: Float64Array,
     diagonal: Float64Array,
     border: Float64Array,
@@ -143,12 +146,13 @@ def _derivatives(
     """One pass over the rows. Return the log-likelihood, and fill its derivatives.
 
     The information matrix is `diagonal` over the intercepts; `border` holds its slope columns.
+    Of many slopes, it has the products of two different ones only `with_gram`.
     """
     n_slopes = len(columns)
     n_strata = len(coefficients) - n_slopes
     eta, score = isolated_empty(RUN_LENGTH), isolated_empty(RUN_LENGTH)
     weight, weighted = isolated_empty(RUN_LENGTH), isolated_empty(RUN_LENGTH)
-    scratch = gram_scratch(n_slopes if with_hessian and n_slopes > _MANY_SLOPES else 0)
+    scratch = gram_scratch(n_slopes if with_gram else 0)
     gradient.fill(0)
     if with_hessian:
         diagonal.fill(0)
@@ -191,7 +195,7 @@ def _derivatives(
                 for i in range(size):
                     pair += weighted[i] * other[i]
                 border[n_strata + j, k] += pair
-        if with_hessian and n_slopes > _MANY_SLOPES:
+        if with_gram:
             add_gram(columns, start, weight[:size], scratch, border[n_strata:])
     return likelihood
 
@@ -273,8 +277,11 @@ def maximise(
     best, decrement, reach = -math.inf, math.inf, _FIRST_REACH
     for iteration in range(_MAX_ITERATIONS):
         with_hessian = n_slopes <= _MANY_SLOPES or decrement > _STALE_HESSIAN * diagonal.sum()
+        # Before any slope has moved, the weights are nearly even, and the columns orthogonal.
+        is_rough = n_slopes > _MANY_SLOPES and iteration == 0 and not dispersion
+        with_gram = n_slopes > _MANY_SLOPES and with_hessian and not is_rough
         likelihood = _derivatives(
-            y, offset, columns, runs, coefficients, binary, dispersion, with_hessian,
+            y, offset, columns, runs, coefficients, binary, dispersion, with_hessian, with_gram,
             gradient, diagonal, border,
         )  # fmt: skip
         rounding = _ROUNDING * (abs(best) + total)
@@ -286,7 +293,7 @@ def maximise(
             continue
         best = likelihood
         _newton_step(gradient, diagonal, border, step)
-        decrement, longest = 0.0, reach
+        decrement = longest = 0.0
         for j in range(size):
             decrement += step[j] * gradient[j]
             longest = max(longest, abs(step[j]))
@@ -297,11 +304,13 @@ def maximise(
             for j in range(size - n_slopes if total else 0):
                 step[j] -= rise
         for j in range(size):
-            step[j] *= reach / longest
+            step[j] *= reach / max(longest, reach)
             coefficients[j] += step[j]
         if longest > reach:
             reach *= _REACH_GROWTH
-        if decrement < _CONVERGED:
+        if is_rough:
+            decrement = math.inf
+        if decrement < _CONVERGED or (with_hessian and decrement * longest**2 < _LEFT_BY_STEP):
             return
     for j in range(size):  # Fall back to the last point whose likelihood was checked.
         coefficients[j] -= step[j]
