@@ -46,6 +46,7 @@ def test_fitting_many_covariates_in_sample_costs_no_coverage():
     assert designs.measure(partial(designs.many_covariates, effect=0), 700)[0] >= fewest(700)
 
 
+@pytest.mark.slow
 def test_macm_table():
     coverage, bound, gap = designs.measure(partial(designs.macm, effect=1, sparse_safe=False), 900)
     assert coverage >= fewest(900)
@@ -62,6 +63,7 @@ def test_extensions_cover(name):
 
 
 @pytest.mark.parametrize("high_moi", [False, True])
+@pytest.mark.slow
 def test_each_multiplicity_rule_keeps_its_promise(high_moi):
     rng = np.random.default_rng(0)
     rates = pd.DataFrame([designs.wrong_bounds(rng, high_moi, 0.1) for _ in range(15)]).mean()

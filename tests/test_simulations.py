@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 
 script = SimpleNamespace(**runpy.run_path(Path(__file__).parents[1] / "benchmarks/simulations.py"))
+pytestmark = pytest.mark.slow
 
 
 def rates_of(setting, replicates, **options):

@@ -99,6 +99,7 @@ def test_crt_refits_a_model_and_stops_early():
     assert len(calls) < 500
 
 
+@pytest.mark.slow
 def test_forests_hold_the_level_where_a_glm_fails():
     forest, glm = [], []
     models = {

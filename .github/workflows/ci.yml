@@ -25,4 +25,4 @@ jobs:
           python-version-file: .python-version
           cache: pip
           cache-dependency-path: pyproject.toml
-      - run: .ci/run --cov
+      - run: .ci/run --cov -m ""
